@@ -1,0 +1,45 @@
+"""What a DataModule hands to a module."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from vlnkit.data.scenes import Scenes
+from vlnkit.world.episode import Episode, Item
+from vlnkit.world.house import House
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Episodes, and the scenes from which a module reads what it sees as it goes.
+
+    Attributes:
+        split: The name under which scores are logged.
+        seed: Seeds dropout and sampling in a training step, so that a resumed run repeats them.
+        most_objects: How many objects a viewpoint shows. None is all.
+    """
+
+    episodes: list[Episode]
+    scenes: Scenes
+    split: str = "train"
+    seed: int | None = None
+    most_objects: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, episodes=self.episodes[rows])
+
+    @property
+    def items(self) -> list[Item]:
+        """Each episode's item."""
+        return [episode.item for episode in self.episodes]
+
+    @property
+    def houses(self) -> list[House]:
+        """Each episode's house."""
+        return [self.scenes.houses[item.scan] for item in self.items]
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Stay as it is when Lightning moves batches: features go to the device when they are read."""
+        return self

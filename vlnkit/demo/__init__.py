@@ -1,0 +1,1 @@
+"""The whole job on generated houses, written in the real file formats."""

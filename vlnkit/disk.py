@@ -1,0 +1,79 @@
+"""Typed JSON in, atomic files out."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from vlnkit.errors import InputError, MissingFileError
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: PathLike) -> str:
+    """Read a UTF-8 file, with or without a byte-order mark."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} does not exist.") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+
+
+def decode_json(text: str, schema: type[T], source: PathLike, kind: str) -> T:
+    """Parse ``text``, which came from ``source`` and should be a ``kind`` (said in the error if it is not)."""
+    try:
+        return msgspec.json.decode(text, type=schema, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{source} is not a valid {kind}: {error}.") from None
+
+
+def read_json(path: PathLike, schema: type[T], kind: str) -> T:
+    """Read one JSON document."""
+    return decode_json(read_text(path), schema, path, kind)
+
+
+def read_records(path: PathLike, schema: type[T], kind: str) -> list[T]:
+    """Read a JSON list, or JSON Lines."""
+    text = read_text(path)
+    if not text.lstrip().startswith("{"):
+        return decode_json(text, list[schema], path, kind)  # type: ignore[valid-type]
+    lines = enumerate(text.split("\n"), start=1)
+    return [decode_json(line, schema, f"{path}, line {number},", kind) for number, line in lines if line.strip()]
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a place to write a file or folder, which moves to ``path`` only once it is whole."""
+    path = Path(path).resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staging = Path(tempfile.mkdtemp(prefix=f".{path.name}.partial-", dir=path.parent))
+    try:
+        yield staging / path.name
+        (staging / path.name).replace(path)
+    finally:
+        shutil.rmtree(staging)
+
+
+def require_unused(folder: PathLike) -> None:
+    """Refuse to write a folder over something, before the work of filling it begins."""
+    path = Path(folder)
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise InputError(f"{folder} already exists. Choose another name, or delete it first.")
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write a UTF-8 file atomically."""
+    with atomic(path) as staged:
+        staged.write_text(text, encoding="utf-8")
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    """Write a JSON file atomically."""
+    write_text(path, msgspec.json.encode(value).decode() + "\n")

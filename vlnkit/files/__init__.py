@@ -1,0 +1,5 @@
+"""Readers and writers for annotations, features, object lists and predictions."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,152 @@
+"""Read and write annotation files: the official ones, DUET's ``*_enc.json``, and its jsonl."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any
+
+import msgspec
+
+from vlnkit.disk import PathLike, read_records, write_json
+from vlnkit.errors import InputError, some
+from vlnkit.files.soon import SOON_HEADING, BoxRecord, Label, box_records, read_target
+from vlnkit.world.episode import Instruction, Item, Task
+from vlnkit.world.target import Target
+
+Id = str | int
+
+
+class _Record(msgspec.Struct):
+    """The fields of every layout. Each has only some of them."""
+
+    path: Annotated[list[Id | list[Id]], msgspec.Meta(min_length=1)]
+    scan: Id | None = None
+    heading: float | None = None
+    id: Id | None = None
+    path_id: Id | None = None
+    instr_id: Id | None = None
+    instructions: list[str | list[str] | dict[str, Any]] = []
+    instr_encodings: list[list[int] | dict[str, list[int]]] = []
+    instr_encoding: list[int] | None = None
+    object_id: Id | None = msgspec.field(name="objId", default=None)
+    pos_vps: list[str] = []
+    bboxes: list[BoxRecord] | None = None
+    obj_pseudo_label: Label | None = None
+
+
+def read_items(path: PathLike, task: Task) -> list[Item]:
+    """Read an annotation file. A REVERIE target gets its name and viewpoints from the boxes, not from here."""
+    items: list[Item] = []
+    for number, record in enumerate(read_records(path, _Record, f"{task.upper()} annotation file")):
+        try:
+            items.extend(_items(record, number, task))
+        except InputError as error:
+            name = next((name for name in (record.id, record.path_id, record.instr_id) if name is not None), number)
+            raise InputError(f"{path}: item {name} {error}") from None
+    if not items:
+        raise InputError(f"{path} holds no items.")
+    if repeated := [name for name, count in Counter(item.id for item in items).items() if count > 1]:
+        raise InputError(f"{path} repeats the ids {some(repeated)}. Give each item its own id.")
+    return items
+
+
+def write_items(path: PathLike, items: Iterable[Item]) -> None:
+    """Write items as an annotation file of their task."""
+    write_json(path, [_record(item) for item in items])
+
+
+def _items(record: _Record, number: int, task: Task) -> Iterator[Item]:
+    if record.instr_encoding is not None:
+        yield _pretraining_item(record, task)
+        return
+    found = "soon" if record.bboxes is not None else "reverie" if record.object_id is not None else task
+    if found != task:
+        raise InputError(f"belongs to {found.upper()}, not {task.upper()}. Check the task.")
+    if task == "soon":
+        yield from _soon_items(record, number)
+        return
+    target = None if record.object_id is None else Target(id=str(record.object_id))
+    if task == "reverie" and target is None and len(record.path) > 1:
+        raise InputError("has a path but no 'objId'. Check that the file is REVERIE's.")
+    if task == "r2r" or (record.id is None and target is not None):
+        name = _required(record.path_id, "path_id") + (f"_{target.id}" if target else "")
+    else:
+        name = _required(record.id, "id")
+    if record.heading is None:
+        raise InputError("has no 'heading'.")
+    scan = _required(record.scan, "scan")
+    yield Item(task, name, scan, _path(record.path), record.heading, _instructions(record), target)
+
+
+def _soon_items(record: _Record, number: int) -> Iterator[Item]:
+    if record.bboxes is None:
+        raise InputError("has no 'bboxes'. Check that the file is SOON's.")
+    scan = _required(record.bboxes[0].scan if record.scan is None and record.bboxes else record.scan, "scan")
+    if record.path_id is not None:
+        paths = {str(record.path_id): _path(record.path)}
+    else:
+        name = number if record.instr_id is None else record.instr_id
+        paths = {f"{name}-{index}": _path(path) for index, path in enumerate(record.path)}
+        if record.instructions and isinstance(record.instructions[0], str):  # the test file: one description's parts
+            record.instructions = record.instructions[-1:]
+    instructions, target = _instructions(record), read_target(record.bboxes)
+    for path_id, path in paths.items():
+        yield Item("soon", path_id, scan, path, SOON_HEADING, instructions, target)
+
+
+def _pretraining_item(record: _Record, task: Task) -> Item:
+    name, path, target = _required(record.instr_id, "instr_id"), _path(record.path), None
+    if task == "reverie":
+        if "_" not in name:
+            raise InputError("needs an 'instr_id' of the form <path>_<object>_<number>.")
+        target = Target(tuple(record.pos_vps), id=name.split("_")[1])
+    elif task == "soon":
+        rows = {path[-1]: record.obj_pseudo_label.idx} if record.obj_pseudo_label else {}
+        target = Target(tuple(record.pos_vps), rows=rows)
+    instruction = Instruction(token_ids=tuple(record.instr_encoding or ()))
+    return Item(task, name, _required(record.scan, "scan"), path, record.heading or 0.0, (instruction,), target)
+
+
+def _instructions(record: _Record) -> tuple[Instruction, ...]:
+    texts = [_full(parts) for parts in record.instructions]
+    encodings = [tuple(ids.get("full", ()) if isinstance(ids, dict) else ids) for ids in record.instr_encodings]
+    if texts and encodings and len(texts) != len(encodings):
+        raise InputError(f"has {len(texts)} instructions but {len(encodings)} 'instr_encodings'.")
+    if not all(text.strip() for text in texts) or not all(encodings):
+        raise InputError("has an empty instruction. Write it, or remove it.")
+    return tuple(
+        Instruction(texts[index] if texts else None, encodings[index] if encodings else None)
+        for index in range(len(texts or encodings))
+    )
+
+
+def _full(parts: str | list[str] | dict[str, Any]) -> str:
+    """SOON gives an instruction in five parts, of which the last is the full text."""
+    if isinstance(parts, dict):
+        return str(parts.get("full") or "")
+    return parts if isinstance(parts, str) else "".join(parts[-1:])
+
+
+def _path(steps: object) -> tuple[str, ...]:
+    if not isinstance(steps, list) or not steps or any(isinstance(step, list) for step in steps):
+        raise InputError("has a 'path' that is not a list of viewpoints.")
+    return tuple(map(str, steps))
+
+
+def _required(value: Id | None, field: str) -> str:
+    if value is None:
+        raise InputError(f"has no '{field}'.")
+    return str(value)
+
+
+def number_or_text(name: str | None) -> Id | None:
+    """Give an id as the benchmarks' own files do: as a number, where that loses nothing."""
+    return int(name) if name is not None and name.isdecimal() and str(int(name)) == name else name
+
+
+def _record(item: Item) -> dict[str, Any]:
+    record = {"path_id": number_or_text(item.path_id), "scan": item.scan, "path": item.path}
+    if item.task == "soon":
+        return record | {"bboxes": box_records(item), "instructions": [{"full": text} for text in item.references]}
+    if item.task == "reverie":
+        record |= {"id": item.id, "objId": number_or_text(item.target.id if item.target else None)}
+    return record | {"heading": item.heading, "instructions": item.references}

@@ -1,0 +1,55 @@
+"""REVERIE's object boxes: the official ``BBox/`` folder, or DUET's merged ``BBoxes.json``."""
+
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from vlnkit.disk import read_json
+from vlnkit.world.house import House
+from vlnkit.world.target import Target
+
+KIND = "REVERIE box file"
+
+
+class Sighting(msgspec.Struct):
+    """An object from one viewpoint: the views that show it, and its ``x, y, w, h`` in each."""
+
+    visible_pos: list[int]
+    bbox2d: list[tuple[float, float, float, float]] = []
+    name: str | None = None
+
+
+Sightings = dict[str, Sighting]
+
+
+class Boxes:
+    """Which objects are visible from where."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._targets: dict[str, dict[str, Target]] = {}
+
+    def visible(self, scan: str, viewpoint: str) -> Sightings:
+        """Give the objects that some view of a viewpoint shows, by id."""
+        if self._merged is None:
+            listed = read_json(self.path / f"{scan}_{viewpoint}.json", dict[str, Sightings], KIND).get(viewpoint, {})
+        else:
+            listed = self._merged.get(f"{scan}_{viewpoint}", {})
+        return {object_id: sighting for object_id, sighting in listed.items() if sighting.visible_pos}
+
+    def targets(self, house: House) -> dict[str, Target]:
+        """Give every object that is visible somewhere in a house, by id."""
+        if house.name not in self._targets:
+            viewpoints, names = defaultdict(list), {}
+            for viewpoint in house.viewpoints:
+                for object_id, sighting in self.visible(house.name, viewpoint).items():
+                    viewpoints[object_id].append(viewpoint)
+                    names[object_id] = sighting.name and sighting.name.replace("#", " ")
+            self._targets[house.name] = {key: Target(tuple(viewpoints[key]), key, names[key]) for key in names}
+        return self._targets[house.name]
+
+    @cached_property
+    def _merged(self) -> dict[str, Sightings] | None:
+        return None if self.path.is_dir() else read_json(self.path, dict[str, Sightings], KIND)

@@ -1,0 +1,80 @@
+"""View features: 36 rows for each viewpoint, converted once from HDF5 or TSV into a store."""
+
+import base64
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from vlnkit.disk import PathLike, atomic, require_unused
+from vlnkit.errors import InputError, some
+from vlnkit.files.cache import cached
+from vlnkit.files.hdf5 import read_datasets
+from vlnkit.files.store import FORMAT_VERSION, Store, is_store
+from vlnkit.progress import track
+from vlnkit.world.geometry import VIEWS
+from vlnkit.world.house import House
+
+
+class FeatureStore(Store):
+    """The features of all 36 views at each viewpoint."""
+
+    kind = "view"
+
+    @classmethod
+    def open(cls, path: PathLike) -> Self:
+        """Open a store. An HDF5 or TSV file is converted on first use, into the cache."""
+        path = Path(path)
+        if is_store(path):
+            return cls(path)
+        return cls(cached("views", [path], FORMAT_VERSION, lambda out: cls.convert(path, out)))
+
+    @classmethod
+    def convert(cls, path: Path, out: PathLike) -> Self:
+        """Make a store from an HDF5 or TSV file."""
+        panoramas = _read_tsv(path) if path.suffix == ".tsv" else (entry[:2] for entry in read_datasets(path))
+        return cls.write(out, panoramas, {"file": str(path)})
+
+    @classmethod
+    def write(cls, out: PathLike, panoramas: Iterable[tuple[str, np.ndarray]], source: dict[str, Any]) -> Self:
+        """Make a store from ``("<scan>_<viewpoint>", [36, width])`` pairs."""
+
+        def checked() -> Iterator[tuple[str, np.ndarray]]:
+            for key, views in panoramas:
+                if views.ndim != 2 or len(views) != VIEWS:
+                    raise InputError(f"{source.get('file', out)}: {key} has shape {views.shape}, not ({VIEWS}, width).")
+                yield key, views
+
+        require_unused(out)
+        with atomic(out) as folder:
+            cls.write_rows(folder, checked(), source)
+        return cls(out)
+
+    def views(self, scan: str, viewpoint: str) -> np.ndarray:
+        """Give a viewpoint's features, ``[36, width]``."""
+        return self.rows[self.spans[f"{scan}_{viewpoint}"]]
+
+    def require(self, house: House) -> None:
+        """Refuse a house in which an agent could reach a viewpoint that has no features."""
+        if missing := [name for name in house.linked_viewpoints if f"{house.name}_{name}" not in self.spans]:
+            raise InputError(
+                f"{self.origin} has no features for house {house.name} at {some(missing)}. "
+                "Use features that cover every house of the splits in use."
+            )
+
+
+def _read_tsv(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(track(file, f"Converting {path.name}"), start=1):
+            if not line.strip():
+                continue
+            try:
+                scan, viewpoint, *_, encoded = line.strip().split("\t")
+                views = np.frombuffer(base64.b64decode(encoded), "<f4").reshape(VIEWS, -1)
+            except ValueError as error:
+                raise InputError(
+                    f"{path}, line {number}: expected a scan, a viewpoint and the base64 of 36 float32 rows, between "
+                    f"tabs and with no header ({error}). If the file was cut short, get it again."
+                ) from None
+            yield f"{scan}_{viewpoint}", views

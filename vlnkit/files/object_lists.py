@@ -1,0 +1,98 @@
+"""The names of the objects in each view: WPCL's weak labels, and part of the speaker's prompt."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, Self
+
+import inflection
+import msgspec
+import numpy as np
+
+from vlnkit.disk import PathLike, read_json, write_json
+from vlnkit.errors import InputError, check_format, some
+from vlnkit.world.geometry import VIEWS
+from vlnkit.world.house import House
+
+FORMAT_VERSION = 1
+ARTICLES = {"a", "an", "the", "some"}
+SURFACES = {"wall", "floor", "flooring", "ceiling", "roof", "rooftop"}
+# Household words that the general rules get wrong.
+SINGULARS = {"vases": "vase", "bases": "base", "leaves": "leaf", "canvases": "canvas", "cacti": "cactus"}
+NOT_PLURAL = ("ss", "us", "is", "canvas", "lens", "gas", "christmas", "clothes", "scissors")
+
+
+class _File(msgspec.Struct):
+    format_version: int
+    lists: dict[str, list[list[str]]]
+    source: dict[str, Any] = {}
+
+
+@cache
+def normalize_name(name: str) -> str | None:
+    """Give a name in lower case, singular and without articles. None for walls, floors and ceilings."""
+    words = [word for word in re.findall(r"[^\W_]+(?:['-][^\W_]+)*", name.casefold()) if word not in ARTICLES]
+    if not words:
+        return None
+    noun = words[-1]
+    if noun in SINGULARS:
+        noun = SINGULARS[noun]
+    elif noun.endswith("s") and not noun.endswith(NOT_PLURAL):
+        noun = inflection.singularize(noun)
+    return None if not noun or noun in SURFACES else " ".join([*words[:-1], noun])
+
+
+class ObjectLists:
+    """36 lists of normalised names for each ``<scan>_<viewpoint>``.
+
+    Args:
+        lists: The names as a model or a person wrote them.
+        source: What made them.
+    """
+
+    def __init__(self, lists: Mapping[str, Sequence[Iterable[str]]], source: dict[str, Any] | None = None) -> None:
+        self.source = source or {}
+        numbers: dict[str, int] = {}
+        self._tables: dict[str, np.ndarray] = {}
+        for key, views in lists.items():
+            if len(views) != VIEWS:
+                raise InputError(f"{key} has {len(views)} object lists. It needs one for each of the {VIEWS} views.")
+            named = [dict.fromkeys(filter(None, map(normalize_name, names))) for names in views]
+            rows = [[numbers.setdefault(name, len(numbers)) for name in names] for names in named]
+            width = max(map(len, rows))
+            self._tables[key] = np.array([row + [-1] * (width - len(row)) for row in rows], dtype=np.int32)
+        self.vocabulary = list(numbers)
+
+    @classmethod
+    def from_file(cls, path: PathLike) -> Self:
+        """Read the lists from JSON."""
+        file = read_json(path, _File, "object list file")
+        check_format(path, file.format_version, FORMAT_VERSION)
+        try:
+            return cls(file.lists, file.source)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        """Write the lists as JSON."""
+        lists = {key: [self._names(row) for row in table.tolist()] for key, table in self._tables.items()}
+        write_json(path, _File(FORMAT_VERSION, lists, self.source))
+
+    def names(self, scan: str, viewpoint: str, view: int) -> list[str]:
+        """Give the names in one view."""
+        return self._names(self.table(scan, viewpoint)[view].tolist())
+
+    def table(self, scan: str, viewpoint: str) -> np.ndarray:
+        """Give a viewpoint's names as indices into ``vocabulary``, ``[36, longest list]``, padded with -1."""
+        return self._tables[f"{scan}_{viewpoint}"]
+
+    def require(self, house: House) -> None:
+        """Refuse a house in which an agent could reach a viewpoint that has no lists."""
+        if missing := [name for name in house.linked_viewpoints if f"{house.name}_{name}" not in self._tables]:
+            raise InputError(
+                f"The object lists do not cover house {house.name} at {some(missing)}. "
+                "Make lists for every house in use with `vlnkit objects`."
+            )
+
+    def _names(self, row: list[int]) -> list[str]:
+        return [self.vocabulary[number] for number in row if number >= 0]

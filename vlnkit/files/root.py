@@ -1,0 +1,132 @@
+"""Find a benchmark's files under a data root, in the publishers' layout or in DUET's."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from vlnkit.disk import PathLike
+from vlnkit.errors import InputError, MissingFileError
+from vlnkit.files.annotations import read_items
+from vlnkit.files.boxes import Boxes
+from vlnkit.world.episode import Item, Task
+from vlnkit.world.house import Houses
+
+SIMULATOR = "https://github.com/peteanderson80/Matterport3DSimulator"
+SOURCES = {
+    "r2r": f"{SIMULATOR} (tasks/R2R)",
+    "reverie": "https://github.com/YuankaiQi/REVERIE (tasks/REVERIE/data)",
+    "soon": "https://github.com/ZhuFengdaaa/SOON",
+}
+SPLIT_FILES = {
+    "r2r": [
+        "R2R/R2R_{}.json",
+        "R2R/R2R_{}_enc.json",
+        "R2R/annotations/R2R_{}_enc.json",
+        "R2R_enc/R2R_{}_enc.json",
+    ],
+    "reverie": [
+        "REVERIE/REVERIE_{}.json",
+        "REVERIE/REVERIE_{}_enc.json",
+        "REVERIE/annotations/REVERIE_{}_enc.json",
+    ],
+    "soon": [
+        "SOON/{}.json",
+        "SOON/annotations/bert_enc/{}_enc_pseudo_obj_label.jsonl",
+        "SOON/annotations/bert_enc/{}_enc_pseudo_obj_ade30k_label.jsonl",
+        "SOON/annotations/bert_enc/{}_enc.jsonl",
+        "SOON/annotations/{}.json",
+    ],
+}
+BOX_FILES = ["REVERIE/BBox", "REVERIE/BBoxes.json", "REVERIE/annotations/BBoxes.json"]
+ANNOTATION_SUFFIXES = (".json", ".jsonl")
+
+
+class DataRoot:
+    """One task's view of a data folder. Nothing is ever written there.
+
+    Args:
+        path: The folder.
+        task: The benchmark.
+        version: 2 reads ``REVERIE_v2/`` in place of ``REVERIE/``.
+    """
+
+    def __init__(self, path: PathLike, task: Task = "r2r", version: int = 1) -> None:
+        if version != 1 and (task, version) != ("reverie", 2):
+            raise InputError(f"{task.upper()} has no data version {version}.")
+        self.path = Path(path).expanduser()
+        self.task = task
+        self.version = version
+
+    def find(self, what: str, places: Sequence[PathLike], advice: str) -> Path:
+        """Give the first of ``places`` that exists under the root, or say where ``what`` was sought."""
+        paths = dict.fromkeys(self.path / place for place in places)
+        if found := next((path for path in paths if path.exists()), None):
+            return found
+        sought = "".join(f"\n  {path}" for path in paths)
+        raise MissingFileError(f"Cannot find {what}. Looked for:{sought}\n{advice}")
+
+    def locate(self, what: str, name: PathLike, advice: str) -> Path:
+        """Find a file that the user named: under the root, in DUET's feature folders, or in the working folder."""
+        path = Path(name).expanduser()
+        in_duet = [Path(folder, "features", path) for folder in (self.task.upper(), "R2R") if len(path.parts) == 1]
+        return self.find(what, [path, *in_duet, path.absolute()], advice)
+
+    @cached_property
+    def houses(self) -> Houses:
+        """The navigation graphs."""
+        advice = f"Get the connectivity folder from {SIMULATOR}."
+        return Houses(self.find("the houses' graphs", ["connectivity", "R2R/connectivity"], advice))
+
+    @cached_property
+    def boxes(self) -> Boxes:
+        """REVERIE's object boxes."""
+        own = ["REVERIE_v2/BBox", "REVERIE_v2/BBoxes.json"] if self.version == 2 else []
+        path = self.find("REVERIE's object boxes", own + BOX_FILES, f"Get them from {SOURCES['reverie']}.")
+        if own and path.parent.name != "REVERIE_v2":
+            warnings.warn(f"REVERIE_v2 has no boxes of its own here, so {path} decides success.", stacklevel=1)
+        return Boxes(path)
+
+    def split_file(self, split: str) -> Path:
+        """Find a split's annotations. A name that ends in .json or .jsonl is the file itself."""
+        if split.endswith(ANNOTATION_SUFFIXES):
+            return self.locate("an annotation file", split, "Check its name.")
+        patterns = ["REVERIE_v2/REVERIE_{}.json"] if self.version == 2 else SPLIT_FILES[self.task]
+        places = [pattern.format(split) for pattern in patterns]
+        return self.find(f"{self.task.upper()}'s {split} split", places, f"Get it from {SOURCES[self.task]}.")
+
+    def has_split(self, split: str) -> bool:
+        """Say whether a split's annotations are here."""
+        try:
+            self.split_file(split)
+        except MissingFileError:
+            return False
+        return True
+
+    def items(self, split: str) -> list[Item]:
+        """Read a split, check its paths against the houses, and say where each target is visible."""
+        path = self.split_file(split)
+        return [self._checked(item, f"{path}: item {item.id}") for item in read_items(path, self.task)]
+
+    def _checked(self, item: Item, owner: str) -> Item:
+        house = self.houses[item.scan]
+        house.trace(item.path, owner)
+        if item.target is None or item.target.id is None or item.target.viewpoints:
+            return item
+        target = self.boxes.targets(house).get(item.target.id)
+        if target is None:
+            raise InputError(
+                f"{owner} asks for object {item.target.id}, which {self.boxes.path} shows nowhere in house "
+                f"{item.scan}. Use the boxes that were published with these annotations."
+            )
+        return replace(item, target=target)
+
+
+def require_answers(items: Sequence[Item], split: str) -> None:
+    """Refuse to score or train on a split whose goals are withheld."""
+    if withheld := next((item for item in items if not item.has_answer), None):
+        raise InputError(
+            f"The answers of {split} are withheld (item {withheld.id} has only a start), so it cannot be scored or "
+            f"trained on. Use `vlnkit predict --split {split} --out FILE` and submit that file to the leaderboard."
+        )

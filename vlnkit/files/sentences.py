@@ -1,0 +1,35 @@
+"""Files of generated instructions."""
+
+import json
+from collections.abc import Sequence
+
+from vlnkit.disk import PathLike, read_text
+from vlnkit.errors import InputError
+from vlnkit.files.annotations import read_items
+from vlnkit.files.predictions import check_ids
+from vlnkit.world.episode import Item
+
+
+def read_sentences(path: PathLike, items: Sequence[Item], partial: bool = False) -> dict[str, str]:
+    """Read a sentence for each item: from an annotation file (its first), or a JSON object from id to sentence."""
+    pairs = _id_sentence_pairs(read_text(path))
+    if pairs is None:
+        written = read_items(path, items[0].task)
+        if silent := next((item for item in written if not item.references), None):
+            raise InputError(f"{path}: item {silent.id} has no instruction to score.")
+        pairs = [(item.id, item.references[0]) for item in written]
+    elif wrong := next((name for name, sentence in pairs if not isinstance(sentence, str)), None):
+        raise InputError(f"{path}: the value for {wrong} is not a sentence. Map each item id to one string.")
+    check_ids(path, [name for name, _ in pairs], [item.id for item in items], partial, "items")
+    return dict(pairs)
+
+
+def _id_sentence_pairs(text: str) -> list[tuple[str, str]] | None:
+    """Give an object's pairs, repeats included. None if this is a list of items, or JSON Lines of them."""
+    if not text.lstrip().startswith("{"):
+        return None
+    try:
+        pairs = json.loads(text, object_pairs_hook=list)
+    except (ValueError, RecursionError):
+        return None
+    return None if "path" in dict(pairs) else pairs

@@ -1,0 +1,72 @@
+"""Scores for generated instructions, from pycocoevalcap's scorers over a whole corpus."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from vlnkit.errors import InputError, some
+from vlnkit.metrics import java
+from vlnkit.metrics.tokenizer import tokenize
+from vlnkit.world.episode import Item
+
+METRICS = ("bleu", "meteor", "rouge_l", "cider", "spice")
+DEFAULT_METRICS = ("bleu", "rouge_l", "cider")
+Grouping = Literal["item", "path"]
+
+
+def score_instructions(
+    sentences: Sequence[str], references: Sequence[Sequence[str]], metrics: Collection[str] = DEFAULT_METRICS
+) -> dict[str, float]:
+    """Score raw sentences against their raw references, on pycocoevalcap's scale (CIDEr up to 10, the rest to 1)."""
+    from pycocoevalcap.bleu.bleu import Bleu
+    from pycocoevalcap.cider.cider import Cider
+    from pycocoevalcap.rouge.rouge import Rouge
+
+    if unknown := set(metrics) - set(METRICS):
+        raise InputError(f"Unknown metrics: {some(sorted(unknown))}. Choose from {', '.join(METRICS)}.")
+    if not references or not all(references):
+        raise InputError("Every sentence needs at least one reference instruction to be scored against.")
+    if "cider" in metrics and len(sentences) < 2:
+        raise InputError(
+            "CIDEr needs a corpus: it weighs n-grams by how rare they are across items, so a single item always "
+            "scores 0. Score several items together, or leave cider out of the metrics."
+        )
+    written, expected = {}, {}
+    for row, (sentence, texts) in enumerate(zip(sentences, references, strict=True)):
+        written[row], expected[row] = [tokenize(sentence)], [tokenize(text) for text in texts]
+    scores = {}
+    if "bleu" in metrics:
+        bleu = Bleu(4).compute_score(expected, written, verbose=0)[0]
+        scores |= {f"bleu_{order}": value for order, value in enumerate(bleu, start=1)}
+    if "meteor" in metrics:
+        scores["meteor"] = java.meteor(expected, written)
+    if "rouge_l" in metrics:
+        scores["rouge_l"] = Rouge().compute_score(expected, written)[0]
+    if "cider" in metrics:
+        scores["cider"] = Cider().compute_score(expected, written)[0]
+    if "spice" in metrics:
+        scores["spice"] = java.spice(expected, written)
+    return {name: float(value) for name, value in scores.items()}
+
+
+def check_metrics(metrics: Collection[str]) -> None:
+    """Score two sentences, so that a metric that cannot run here fails before a long run and not after it."""
+    score_instructions(["go left", "go right"], [["turn left"], ["turn right"]], metrics)
+
+
+def diversity(sentences: Sequence[str]) -> dict[str, float]:
+    """Give the shares of distinct sentences, words and word pairs. They fall when a generator collapses."""
+    words = [tuple(tokenize(sentence).split()) for sentence in sentences]
+    shares = {"unique": len(set(words)) / len(words)}
+    for order in (1, 2):
+        grams = [sentence[start : start + order] for sentence in words for start in range(len(sentence) - order + 1)]
+        shares[f"distinct_{order}"] = len(set(grams)) / max(1, len(grams))
+    return shares
+
+
+def group_references(items: Sequence[Item], by: Grouping = "item") -> dict[str, list[str]]:
+    """Give each item's references: its own, or those of every item on its path."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[item.id if by == "item" else item.path_id] += item.references
+    return {item.id: groups[item.id if by == "item" else item.path_id] for item in items}

@@ -1,0 +1,1 @@
+"""From captions to view features, object features and object lists."""

@@ -1,0 +1,59 @@
+"""Open the features and object lists that a DataModule names, making them from captions on first use."""
+
+from pathlib import Path
+
+from vlnkit.disk import PathLike
+from vlnkit.files import captions
+from vlnkit.files.cache import cached
+from vlnkit.files.features import FeatureStore
+from vlnkit.files.object_features import ObjectStore
+from vlnkit.files.object_lists import ObjectLists
+from vlnkit.files.root import DataRoot
+from vlnkit.files.store import is_store
+from vlnkit.errors import InputError
+from vlnkit.perception.caption_features import write_object_features, write_view_features
+from vlnkit.perception.caption_objects import caption_object_lists
+
+METHOD_VERSION = 1  # raise it when captions would give other results, so that old caches are not reused
+DETECTIONS = ":detections"
+
+
+def open_view_features(root: DataRoot, name: PathLike, encoder: str) -> FeatureStore:
+    """Open a store, an HDF5 or TSV file, or a captions folder."""
+    path = _locate(root, "the view features", name)
+    if _is_captions(path):
+        folder = path
+        path = cached("views", [folder], (METHOD_VERSION, encoder), lambda out: write_view_features(folder, out, encoder))
+    return FeatureStore.open(path)
+
+
+def open_object_features(root: DataRoot, name: PathLike, encoder: str) -> ObjectStore:
+    """Open a store, an HDF5 file, or a captions folder."""
+    path = _locate(root, "the object features", name)
+    if _is_captions(path):
+        if root.task != "reverie":
+            raise InputError("Object features come from captions only for REVERIE. Give an HDF5 file or a store.")
+        folder, boxes = path, root.boxes
+        sources, settings = [folder, boxes.path], (METHOD_VERSION, encoder)
+        path = cached("objects", sources, settings, lambda out: write_object_features(folder, boxes, out, encoder))
+    return ObjectStore.open(path)
+
+
+def open_object_lists(root: DataRoot, name: PathLike) -> ObjectLists:
+    """Open an object list file or a captions folder. ``<folder>:detections`` leaves the captions' nouns out."""
+    path = _locate(root, "the object lists", str(name).removesuffix(DETECTIONS))
+    if _is_captions(path):
+        folder, nouns = path, not str(name).endswith(DETECTIONS)
+        settings = (METHOD_VERSION, nouns)
+        path = cached("lists.json", [folder], settings, lambda out: caption_object_lists(folder, nouns).save(out))
+    return ObjectLists.from_file(path)
+
+
+def _locate(root: DataRoot, what: str, name: PathLike) -> Path:
+    if Path(name).name == "captions":
+        return root.locate("the captions", name, f"Get them from {captions.SOURCE}.")
+    return root.locate(what, name, "docs/data.md says where to get this file, or how to make it.")
+
+
+def _is_captions(path: Path) -> bool:
+    return path.is_dir() and not is_store(path)

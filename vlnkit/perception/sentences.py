@@ -1,0 +1,39 @@
+"""Embed short texts with a sentence encoder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from vlnkit.hub import load_model, load_pretrained
+from vlnkit.progress import track
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+BATCH_TOKENS = 2048
+
+
+def embed_sentences(sentences: Sequence[str], encoder: str) -> np.ndarray:
+    """Give each sentence's mean token state, scaled to a root mean square of 1, as float16 ``[sentences, width]``."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    from vlnkit.hardware import default_device, fastest_dtype
+
+    device = default_device()
+    model = load_model(AutoModel, encoder, dtype=fastest_dtype(device)).to(device)
+    embeddings = np.empty((len(sentences), model.config.hidden_size), dtype=np.float16)
+    if not sentences:
+        return embeddings
+    token_ids = load_pretrained(AutoTokenizer, encoder)(list(sentences), truncation=True)["input_ids"]
+    by_length = defaultdict(list)  # batches of one length need no padding
+    for row, ids in enumerate(token_ids):
+        by_length[len(ids)].append(row)
+    batches = []
+    for length, rows in by_length.items():
+        size = max(1, BATCH_TOKENS // length)
+        batches += [rows[start : start + size] for start in range(0, len(rows), size)]
+    with torch.inference_mode():
+        for rows in track(batches, f"Embedding {len(sentences):,} captions"):
+            states = model(input_ids=torch.tensor([token_ids[row] for row in rows], device=device))[0]
+            embeddings[rows] = torch.rms_norm(states.float().mean(dim=1), embeddings.shape[1:]).cpu().numpy()
+    return embeddings

@@ -1,0 +1,2 @@
+from .gan import InstructionGAN as InstructionGAN
+from .prompts import Prompt as Prompt

@@ -1,0 +1,1 @@
+"""What the follower and the speaker share as LightningModules."""

@@ -1,0 +1,78 @@
+"""Keep a run's best and last checkpoints."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.trainer.states import TrainerFn
+
+from vlnkit.progress import say
+from vlnkit.training.module import VLNModule
+
+
+class KeepCheckpoints(Checkpoint):
+    """Writes ``best.ckpt`` and ``last.ckpt`` under the Trainer's ``default_root_dir``.
+
+    A module that trains in stages also gets ``best-<stage>.ckpt``. A run that does not resume first moves any
+    checkpoints in the folder to ``previous-<n>/``.
+
+    Args:
+        monitor: The logged score to maximise. By default the module's own choice on the last validation split.
+        every_n_steps: Also write ``last.ckpt`` this often between validations.
+    """
+
+    def __init__(self, monitor: str | None = None, every_n_steps: int = 1000) -> None:
+        self.monitor, self.every_n_steps = monitor, every_n_steps
+        self.best: dict[str, float] = {}
+        self._saved_step = -1
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        folder = Path(trainer.default_root_dir)
+        resumed_here = trainer.ckpt_path is not None and Path(trainer.ckpt_path).resolve().parent == folder.resolve()
+        if resumed_here:
+            return
+        self.best = {}  # the scores in a checkpoint from elsewhere describe files that are not in this folder
+        old = [*folder.glob("best*.ckpt"), *folder.glob("last.ckpt")]
+        if old and trainer.is_global_zero:
+            aside = next(path for n in itertools.count(1) if not (path := folder / f"previous-{n}").exists())
+            aside.mkdir()
+            for path in old:
+                path.rename(aside / path.name)
+            say(f"Moved an earlier run's checkpoints to {aside}.")
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any) -> None:
+        assert isinstance(pl_module, VLNModule)
+        if pl_module.just_stepped and trainer.global_step % self.every_n_steps == 0:
+            self._save(trainer, "last")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(pl_module, VLNModule)
+        if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
+            return
+        score = float(trainer.callback_metrics[self.monitor or pl_module.monitored])
+        names = ["best", *([f"best-{pl_module.finished_stage}"] if pl_module.finished_stage else [])]
+        improved = [name for name in names if score > self.best.get(name, -math.inf)]
+        self.best |= dict.fromkeys(improved, score)
+        for name in improved:
+            self._save(trainer, name)
+        if pl_module.just_stepped:  # gradients that are half accumulated cannot be resumed
+            self._save(trainer, "last")
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._saved_step != trainer.global_step:
+            self._save(trainer, "last")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = dict(state_dict["best"])
+
+    def _save(self, trainer: Trainer, name: str) -> None:
+        if not trainer.fast_dev_run:
+            trainer.save_checkpoint(Path(trainer.default_root_dir, f"{name}.ckpt"))
+        if name == "last":
+            self._saved_step = trainer.global_step

@@ -1,0 +1,201 @@
+"""The Lightning wiring that the follower and the speaker share."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import lightning
+import torch
+from lightning import LightningModule
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor
+from torchmetrics import Metric
+
+from vlnkit.data.batch import Batch
+from vlnkit.data.modules import VLNDataModule
+from vlnkit.data.scenes import Scenes
+from vlnkit.disk import PathLike
+from vlnkit.errors import InputError, some
+from vlnkit.training.checkpoints import (
+    FORMAT_VERSION,
+    STAMP,
+    AtomicCheckpointIO,
+    check_stamp,
+    read_weights,
+    write_checkpoint,
+)
+
+
+class VLNModule(LightningModule):
+    """Seeds each step, scores each split, and stamps and checks checkpoints.
+
+    Attributes:
+        kind: What the module's checkpoints hold.
+        selection_score: The score that picks the best checkpoint.
+        describes_items: Whether evaluation goes through items instead of instructions.
+        feature_size: The width of the view features that the module reads.
+    """
+
+    kind: ClassVar[str]
+    selection_score: ClassVar[str]
+    describes_items: ClassVar[bool] = False
+    feature_size: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.monitored = self.selection_score
+        self.just_stepped = False
+        self._scores: dict[str, Metric] = {}
+        self._usual_interval: float | None = None
+
+    @property
+    def passes(self) -> int:
+        """How many batches of episodes one training step takes."""
+        return 1
+
+    @property
+    def finished_stage(self) -> str | None:
+        """The stage of the latest step, for a module that trains in stages."""
+        return None
+
+    @property
+    def at_milestone(self) -> bool:
+        """Whether the latest step must be validated, whatever the validation interval."""
+        return self.global_step == self.trainer.max_steps
+
+    def keep_settings(self) -> None:
+        """Turn paths and tuples among the saved hyperparameters into plain data, which loads safely."""
+        for name, value in self.hparams.items():
+            if isinstance(value, os.PathLike | tuple):
+                self.hparams[name] = list(value) if isinstance(value, tuple) else os.fspath(value)
+        self._hparams_initial = dict(self.hparams)
+
+    def check_scenes(self, scenes: Scenes) -> None:
+        """Refuse features that do not fit the model."""
+        if scenes.feature_size != self.feature_size:
+            raise InputError(
+                f"The model reads view features of width {self.feature_size}, but the data gives "
+                f"{scenes.feature_size}. Set feature_size alike on both."
+            )
+
+    def build_scores(self, batch: Batch) -> Metric:
+        """Make the metric for one split."""
+        raise NotImplementedError
+
+    def evaluate(self, batch: Batch, scores: Metric) -> None:
+        """Add a batch, which may be empty, to its split's metric."""
+        raise NotImplementedError
+
+    def setup(self, stage: str) -> None:
+        strategy = self.trainer.strategy
+        if isinstance(strategy, DDPStrategy):
+            # Some steps leave a head or a whole network unused, and no buffer ever changes.
+            strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
+            strategy._ddp_kwargs.setdefault("broadcast_buffers", False)
+        if type(strategy.checkpoint_io) is TorchCheckpointIO:
+            strategy.checkpoint_io = AtomicCheckpointIO()
+        if data := self.datamodule:
+            self.check_scenes(data.scenes)
+
+    @property
+    def datamodule(self) -> VLNDataModule | None:
+        """The Trainer's DataModule, if it is one of ours."""
+        data = getattr(self._trainer, "datamodule", None)
+        return data if isinstance(data, VLNDataModule) else None
+
+    def on_train_start(self) -> None:
+        self.train()  # Lightning leaves modes as they are, and imported models arrive in eval mode
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        if batch.seed is not None:
+            torch.manual_seed(batch.seed)
+        self.just_stepped = False
+        if self._usual_interval is not None:
+            self.trainer.val_check_batch, self._usual_interval = self._usual_interval, None
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self.just_stepped = True
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self.just_stepped and self.at_milestone:
+            self._usual_interval, self.trainer.val_check_batch = self.trainer.val_check_batch, 1
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if batch.split not in self._scores:
+            self._scores[batch.split] = self.build_scores(batch).to(self.device)
+        self.evaluate(batch, self._scores[batch.split])
+
+    def on_validation_epoch_start(self) -> None:
+        self._scores.clear()
+
+    def on_validation_epoch_end(self) -> None:
+        if self.trainer.sanity_checking:
+            return
+        for split, metric in self._scores.items():
+            self.monitored = f"{split}/{self.selection_score}"
+            for name, value in metric.compute().items():
+                # The metric has already gathered every process, so all log one value.
+                self.log(f"{split}/{name}", value.float(), prog_bar=name == self.selection_score, sync_dist=True)
+
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def on_test_epoch_start(self) -> None:
+        self.on_validation_epoch_start()
+
+    def on_test_epoch_end(self) -> None:
+        self.on_validation_epoch_end()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        name = f"{type(self).__module__}.{type(self).__qualname__}"
+        checkpoint.setdefault(STAMP, {}).update(format_version=FORMAT_VERSION, kind=self.kind, class_path=name)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_stamp(checkpoint, self.kind)
+
+    def save(self, path: PathLike) -> None:
+        """Write the weights and settings, without a Trainer, as a checkpoint for :meth:`load_from_checkpoint`."""
+        checkpoint = {
+            "state_dict": self.state_dict(),
+            "hyper_parameters": dict(self.hparams),
+            "pytorch-lightning_version": lightning.__version__,
+        }
+        self.on_save_checkpoint(checkpoint)
+        write_checkpoint(checkpoint, path)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = "cpu", **settings: Any) -> Self:  # type: ignore[override]
+        """Rebuild a module from its checkpoint. ``settings`` replace the stored ones."""
+        checkpoint = read_weights(checkpoint_path)
+        check_stamp(checkpoint, cls.kind, checkpoint_path)
+        strict = settings.pop("strict", True) is not False
+        settings.pop("weights_only", None)  # always so
+        module = cls(**checkpoint["hyper_parameters"] | settings)
+        module.on_load_checkpoint(checkpoint)
+        module.load_state_dict(checkpoint["state_dict"], strict=strict)
+        return module.to(map_location or "cpu")
+
+    def load_weights(self, path: PathLike) -> None:
+        """Start from the weights in a file, and from nothing else in it."""
+        raise NotImplementedError
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        expected = self.state_dict()
+        check_shapes(state_dict, expected, "The checkpoint")
+        if strict and (missing := [key for key in expected if key not in state_dict]):
+            raise InputError(f"The checkpoint lacks {some(missing)}. It is damaged, or from a model with other parts.")
+        if strict and (unknown := [key for key in state_dict if key not in expected]):
+            raise InputError(f"The model has no place for the checkpoint's {some(unknown)}. Use the same settings.")
+        return super().load_state_dict(state_dict, strict=False, assign=assign)
+
+
+def check_shapes(found: Mapping[str, Tensor], expected: Mapping[str, Tensor], source: object) -> None:
+    """Refuse weights of another size than the model's."""
+    for key, tensor in found.items():
+        if key in expected and tensor.shape != expected[key].shape:
+            raise InputError(
+                f"{source} does not fit the model: {key} is {list(tensor.shape)} there and "
+                f"{list(expected[key].shape)} here. Give the model the sizes that the weights were trained with."
+            )

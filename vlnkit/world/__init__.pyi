@@ -1,0 +1,9 @@
+from .episode import Episode as Episode
+from .episode import Instruction as Instruction
+from .episode import Item as Item
+from .episode import Trajectory as Trajectory
+from .house import Candidate as Candidate
+from .house import House as House
+from .house import Houses as Houses
+from .target import Box as Box
+from .target import Target as Target

@@ -1,0 +1,73 @@
+"""Annotation items, the episodes made from them, and what an agent did in one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from vlnkit.world.target import Direction, Target
+
+Task = Literal["r2r", "reverie", "soon"]
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    """Raw text, uncased BERT token ids, or both, as the annotation file has them."""
+
+    text: str | None = None
+    token_ids: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One annotated path with all its instructions. In a test split ``path`` is the start alone."""
+
+    task: Task
+    id: str
+    scan: str
+    path: tuple[str, ...]
+    heading: float
+    instructions: tuple[Instruction, ...] = ()
+    target: Target | None = None
+
+    @property
+    def has_answer(self) -> bool:
+        """False where the benchmark withholds the goal."""
+        return len(self.path) > 1 or self.target is not None
+
+    @property
+    def path_id(self) -> str:
+        """The id without REVERIE's object part."""
+        return self.id.split("_")[0] if self.task == "reverie" else self.id
+
+    @property
+    def references(self) -> list[str]:
+        """The text of every instruction."""
+        return [instruction.text for instruction in self.instructions if instruction.text is not None]
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """One instruction of an item. When the speaker is evaluated, the item itself, with no instruction."""
+
+    instr_id: str
+    item: Item
+    instruction: Instruction = Instruction()
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    """Every viewpoint that an agent passed, and the object that it chose at the end."""
+
+    instr_id: str
+    viewpoints: list[str]
+    object_id: str | None = None
+    object_direction: Direction | None = None
+
+
+def episodes_of(items: Iterable[Item]) -> list[Episode]:
+    """Make one episode for each instruction, with the benchmarks' ids."""
+    return [
+        Episode(f"{item.id}_{number}", item, instruction)
+        for item in items
+        for number, instruction in enumerate(item.instructions)
+    ]
