@@ -1,15 +1,19 @@
-"""Keep a run's best and last checkpoints."""
+"""Keep what a run produces: checkpoints, options, scores and predictions."""
 
 import itertools
 import math
 from pathlib import Path
 from typing import Any
 
-from lightning import LightningModule, Trainer
+import torch
+import yaml
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.trainer.states import TrainerFn
 
+from vlnkit.disk import PathLike, write_text
 from vlnkit.progress import say
+from vlnkit.training.checkpoints import STAMP
 from vlnkit.training.module import VLNModule
 
 
@@ -76,3 +80,55 @@ class KeepCheckpoints(Checkpoint):
             trainer.save_checkpoint(Path(trainer.default_root_dir, f"{name}.ckpt"))
         if name == "last":
             self._saved_step = trainer.global_step
+
+
+class KeepOptions(Callback):
+    """Writes a run's options to ``config.yaml``, and into its checkpoints so that ``--ckpt_path`` alone resumes."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.logger and (folder := trainer.log_dir) and trainer.is_global_zero:
+            write_text(Path(folder, "config.yaml"), yaml.safe_dump(self.options, sort_keys=False))
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        kept = {key: self.options[key] for key in ("seed_everything", "trainer", "data")}
+        checkpoint.setdefault(STAMP, {})["options"] = kept
+
+
+class ReportScores(Callback):
+    """Prints each validation's scores during training, where a progress bar would overwrite them."""
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(pl_module, VLNModule)
+        if trainer.is_global_zero and not trainer.sanity_checking:
+            for split, scores in pl_module.latest_scores.items():
+                line = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
+                say(f"Step {trainer.global_step:,}, {split}: {line}")
+
+
+class WritePredictions(Callback):
+    """Gathers every process's predictions into one file, in the module's output format."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = path
+        self._predictions: list[Any] = []
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._predictions = []
+        Path(self.path).parent.mkdir(parents=True, exist_ok=True)  # a bad place fails before the work
+
+    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any) -> None:
+        self._predictions += outputs
+
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(pl_module, VLNModule)
+        assert pl_module.datamodule
+        shares = [self._predictions] * trainer.world_size
+        if trainer.world_size > 1:
+            torch.distributed.all_gather_object(shares, self._predictions)
+        if trainer.is_global_zero:
+            predictions = [prediction for share in shares for prediction in share]
+            pl_module.write_predictions(self.path, predictions, pl_module.datamodule)
+            say(f"Wrote {len(predictions):,} predictions to {self.path}.")

@@ -34,18 +34,22 @@ class VLNModule(LightningModule):
         kind: What the module's checkpoints hold.
         selection_score: The score that picks the best checkpoint.
         describes_items: Whether evaluation goes through items instead of instructions.
+        architecture: The settings that must be the same for one module's weights to fit another.
+        latest_scores: What the latest validation or test gave, for each split.
         feature_size: The width of the view features that the module reads.
     """
 
     kind: ClassVar[str]
     selection_score: ClassVar[str]
     describes_items: ClassVar[bool] = False
+    architecture: ClassVar[tuple[str, ...]] = ()
     feature_size: int
 
     def __init__(self) -> None:
         super().__init__()
         self.monitored = self.selection_score
         self.just_stepped = False
+        self.latest_scores: dict[str, dict[str, float]] = {}
         self._scores: dict[str, Metric] = {}
         self._usual_interval: float | None = None
 
@@ -135,7 +139,9 @@ class VLNModule(LightningModule):
             return
         for split, metric in self._scores.items():
             self.monitored = f"{split}/{self.selection_score}"
-            for name, value in metric.compute().items():
+            scores = metric.compute()
+            self.latest_scores[split] = {name: float(value) for name, value in scores.items()}
+            for name, value in scores.items():
                 # The metric has already gathered every process, so all log one value.
                 self.log(f"{split}/{name}", value.float(), prog_bar=name == self.selection_score, sync_dist=True)
 
@@ -150,7 +156,9 @@ class VLNModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         name = f"{type(self).__module__}.{type(self).__qualname__}"
-        checkpoint.setdefault(STAMP, {}).update(format_version=FORMAT_VERSION, kind=self.kind, class_path=name)
+        architecture = [setting for setting in self.architecture if setting in self.hparams]
+        stamp = {"format_version": FORMAT_VERSION, "kind": self.kind, "class_path": name, "architecture": architecture}
+        checkpoint.setdefault(STAMP, {}).update(stamp)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_stamp(checkpoint, self.kind)
@@ -177,8 +185,12 @@ class VLNModule(LightningModule):
         module.load_state_dict(checkpoint["state_dict"], strict=strict)
         return module.to(map_location or "cpu")
 
-    def load_weights(self, path: PathLike) -> None:
-        """Start from the weights in a file, and from nothing else in it."""
+    def load_weights(self, path: PathLike, complete: bool = False) -> None:
+        """Take the weights in a file, and nothing else in it. If ``complete``, none that is used may be missing."""
+        raise NotImplementedError
+
+    def write_predictions(self, path: PathLike, predictions: list[Any], data: VLNDataModule) -> None:
+        """Write what ``predict_step`` gave for ``data``'s ``predict_split`` as one file."""
         raise NotImplementedError
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:

@@ -1,0 +1,6 @@
+"""``python -m vlnkit``."""
+
+from vlnkit.cli.main import main
+
+if __name__ == "__main__":
+    main()

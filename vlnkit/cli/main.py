@@ -1,0 +1,51 @@
+"""The ``vlnkit`` command. It imports a subcommand only to run it, so that help and scoring never load torch."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from vlnkit.errors import InputError
+
+TRAINER_COMMANDS = {
+    "fit": "Train a follower or a speaker from a recipe.",
+    "validate": "Score a checkpoint on the validation splits.",
+    "test": "Score a checkpoint on a test split that has answers.",
+    "predict": "Write a leaderboard file, or a speaker's instructions.",
+}
+OTHER_COMMANDS = {
+    "demo": "Train and score both models on generated houses, offline.",
+    "score": "Score any program's trajectories.",
+    "score-instructions": "Score generated instructions.",
+    "features": "Make a feature store.",
+    "objects": "Make object lists.",
+    "import-duet": "Turn a DUET or ScaleVLN checkpoint into a vlnkit one.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A fault that the user can mend ends it with a message and no traceback."""
+    command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    _parser().parse_args([command])
+    try:
+        if command in TRAINER_COMMANDS:
+            import_module("vlnkit.cli.trainer").main(command, rest)
+        else:
+            import_module(f"vlnkit.cli.{command.replace('-', '_')}").main(rest)
+    except (InputError, OSError) as error:
+        print(f"vlnkit {command}: error: {error}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="vlnkit",
+        description="Vision-and-language navigation with PyTorch Lightning.",
+        epilog="`vlnkit COMMAND --help` lists a command's options.",
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in (TRAINER_COMMANDS | OTHER_COMMANDS).items():
+        commands.add_parser(name, help=summary)
+    return parser
