@@ -51,7 +51,9 @@ class ObjectStore(Store):
         path = Path(path)
         if is_store(path):
             return cls(path)
-        found = ((key, _objects(f"{path}: {key}", rows, attrs)) for key, rows, attrs in read_datasets(path) if rows.size)
+        found = (
+            (key, _objects(f"{path}: {key}", rows, attrs)) for key, rows, attrs in read_datasets(path) if rows.size
+        )
         return cls(cached("objects", [path], FORMAT_VERSION, lambda out: cls.write(out, found, {"file": str(path)})))
 
     @classmethod

@@ -15,7 +15,7 @@ _PATTERNS = [
         r"[a-z0-9][a-z0-9.,]*(?:-[a-z0-9]+)+",  # left,re-enter
         rf"{_PART}(?:[-_]{_PART})*\.(?=[,;:])",  # a full stop inside a sentence stays with its word
         r"[a-z](?:\.[a-z])*\.",  # initials
-        r"(?:mrs?|ms|dr|st|ave|blvd|rd|ft|sq|etc|vs|inc|co|jr|sr|mt|dept|bldg|apt)\.",
+        r"(?:mrs?|ms|dr|st|ste|ave|blvd|rd|ft|sq|etc|vs|inc|co|jr|sr|mt|dept|bldg|apt)\.",
         r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
         rf"#{_LETTER}+|@[a-z_]\w*",
         rf"{_CLITIC}|n't|'n'|'em|'till?|'\d0s",
@@ -24,7 +24,7 @@ _PATTERNS = [
     )
 ]
 _JOINED = re.compile(r"\b(can(?=not\b)|gon(?=na\b)|wan(?=na\b)|got(?=ta\b)|[a-z]+(?=n't))")
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2026", '\'\'"";;;')
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2026", "''\"\";;;")
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _PUNCTUATION = re.compile(r"""['"`?!,:;]|\.+|-+""")
 _SENTENCE_STARTS = re.compile(

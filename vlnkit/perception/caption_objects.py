@@ -18,9 +18,9 @@ BREAKS = _words(
     """a about above across against all along an and another are around as at be been behind below beneath beside
     between built but by can close covered decorated down each filled from full has have hangs her his hung in inside
     into is it its leads lined lit located lot lots made many mounted near neatly next no of off on one onto or other
-    out outside over painted parked reflected seen set several shown shows sits some stands surrounded taken that the their them
-    there these this three through to together topped toward towards two under underneath up very which while who with
-    without"""
+    out outside over painted parked reflected seen set several shown shows sits some stands surrounded taken that the
+    their them there these this three through to together topped toward towards two under underneath up very which
+    while who with without"""
 )
 NOUNS_IN_ING = _words("awning bedding building ceiling clothing dining flooring living painting railing ring swing")
 # Places, parts of the picture and bare adjectives are the "general environment" that WPCL's prompt leaves out.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from vlnkit.disk import PathLike
+from vlnkit.errors import InputError
 from vlnkit.files import captions
 from vlnkit.files.cache import cached
 from vlnkit.files.features import FeatureStore
@@ -10,7 +11,6 @@ from vlnkit.files.object_features import ObjectStore
 from vlnkit.files.object_lists import ObjectLists
 from vlnkit.files.root import DataRoot
 from vlnkit.files.store import is_store
-from vlnkit.errors import InputError
 from vlnkit.perception.caption_features import write_object_features, write_view_features
 from vlnkit.perception.caption_objects import caption_object_lists
 
@@ -23,7 +23,9 @@ def open_view_features(root: DataRoot, name: PathLike, encoder: str) -> FeatureS
     path = _locate(root, "the view features", name)
     if _is_captions(path):
         folder = path
-        path = cached("views", [folder], (METHOD_VERSION, encoder), lambda out: write_view_features(folder, out, encoder))
+        path = cached(
+            "views", [folder], (METHOD_VERSION, encoder), lambda out: write_view_features(folder, out, encoder)
+        )
     return FeatureStore.open(path)
 
 

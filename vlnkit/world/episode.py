@@ -54,7 +54,7 @@ class Episode:
     instruction: Instruction = Instruction()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, because Lightning refuses frozen dataclasses among predictions
 class Trajectory:
     """Every viewpoint that an agent passed, and the object that it chose at the end."""
 

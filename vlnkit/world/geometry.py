@@ -15,6 +15,7 @@ VIEWS = ROWS * COLUMNS
 VIEW_ANGLE = math.radians(30)
 VIEW_WIDTH, VIEW_HEIGHT = 640, 480
 VERTICAL_FIELD = math.radians(60)
+FOCAL_LENGTH = VIEW_HEIGHT / 2 / math.tan(VERTICAL_FIELD / 2)  # in pixels
 LEVEL_VIEWS = slice(COLUMNS, 2 * COLUMNS)
 
 VIEW_HEADINGS = np.arange(VIEWS) % COLUMNS * VIEW_ANGLE
@@ -47,8 +48,7 @@ def angle_features(heading: np.ndarray, elevation: np.ndarray, facing: np.ndarra
 
 def pixel_direction(view: int, x: float, y: float) -> tuple[float, float]:
     """Give the absolute heading and elevation of a pixel in a 640x480 view."""
-    focal = VIEW_HEIGHT / 2 / math.tan(VERTICAL_FIELD / 2)
     right, up = x - VIEW_WIDTH / 2, VIEW_HEIGHT / 2 - y
     sin, cos = math.sin(VIEW_ELEVATIONS[view]), math.cos(VIEW_ELEVATIONS[view])
-    heading, elevation = direction(np.array([right, focal * cos - up * sin, focal * sin + up * cos]))
+    heading, elevation = direction(np.array([right, FOCAL_LENGTH * cos - up * sin, FOCAL_LENGTH * sin + up * cos]))
     return float((heading + VIEW_HEADINGS[view]) % math.tau), float(elevation)

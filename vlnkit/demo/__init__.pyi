@@ -1,0 +1,2 @@
+from .dataset import write_dataset as write_dataset
+from .language_model import write_tiny_llama as write_tiny_llama
