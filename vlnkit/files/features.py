@@ -9,9 +9,8 @@ import numpy as np
 
 from vlnkit.disk import PathLike, atomic, require_unused
 from vlnkit.errors import InputError, some
-from vlnkit.files.cache import cached
 from vlnkit.files.hdf5 import read_datasets
-from vlnkit.files.store import FORMAT_VERSION, Store, is_store
+from vlnkit.files.store import Store
 from vlnkit.progress import track
 from vlnkit.world.geometry import VIEWS
 from vlnkit.world.house import House
@@ -21,14 +20,6 @@ class FeatureStore(Store):
     """The features of all 36 views at each viewpoint."""
 
     kind = "view"
-
-    @classmethod
-    def open(cls, path: PathLike) -> Self:
-        """Open a store. An HDF5 or TSV file is converted on first use, into the cache."""
-        path = Path(path)
-        if is_store(path):
-            return cls(path)
-        return cls(cached("views", [path], FORMAT_VERSION, lambda out: cls.convert(path, out)))
 
     @classmethod
     def convert(cls, path: Path, out: PathLike) -> Self:

@@ -9,9 +9,8 @@ import numpy as np
 
 from vlnkit.disk import PathLike, atomic, require_unused
 from vlnkit.errors import InputError
-from vlnkit.files.cache import cached
 from vlnkit.files.hdf5 import read_datasets
-from vlnkit.files.store import FORMAT_VERSION, Store, is_store
+from vlnkit.files.store import Store
 from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH
 from vlnkit.world.house import House
 
@@ -46,15 +45,11 @@ class ObjectStore(Store):
             self._ids, self._directions, self._sizes = details["ids"].tolist(), details["directions"], details["sizes"]
 
     @classmethod
-    def open(cls, path: PathLike) -> Self:
-        """Open a store. An HDF5 file is converted on first use, into the cache."""
-        path = Path(path)
-        if is_store(path):
-            return cls(path)
-        found = (
-            (key, _objects(f"{path}: {key}", rows, attrs)) for key, rows, attrs in read_datasets(path) if rows.size
-        )
-        return cls(cached("objects", [path], FORMAT_VERSION, lambda out: cls.write(out, found, {"file": str(path)})))
+    def convert(cls, path: Path, out: PathLike) -> Self:
+        """Make a store from an HDF5 file."""
+        datasets = (dataset for dataset in read_datasets(path) if dataset[1].size)
+        found = ((key, _objects(f"{path}: {key}", rows, attributes)) for key, rows, attributes in datasets)
+        return cls.write(out, found, {"file": str(path)})
 
     @classmethod
     def write(cls, out: PathLike, viewpoints: Iterable[tuple[str, Objects]], source: dict[str, Any]) -> Self:

@@ -1,6 +1,8 @@
 """The names of the objects in each view: WPCL's weak labels, and part of the speaker's prompt."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Self
@@ -51,6 +53,8 @@ class ObjectLists:
     """
 
     def __init__(self, lists: Mapping[str, Sequence[Iterable[str]]], source: dict[str, Any] | None = None) -> None:
+        if not lists:
+            raise InputError("There are no object lists for any viewpoint.")
         self.source = source or {}
         numbers: dict[str, int] = {}
         self._tables: dict[str, np.ndarray] = {}
@@ -85,6 +89,19 @@ class ObjectLists:
     def table(self, scan: str, viewpoint: str) -> np.ndarray:
         """Give a viewpoint's names as indices into ``vocabulary``, ``[36, longest list]``, padded with -1."""
         return self._tables[f"{scan}_{viewpoint}"]
+
+    def counts(self) -> Counter[str]:
+        """Count the views that list each name."""
+        numbers = np.concatenate([table[table >= 0] for table in self._tables.values()])
+        return Counter(dict(zip(self.vocabulary, np.bincount(numbers).tolist(), strict=True)))
+
+    def positive_share(self, min_shared: int = 1) -> float:
+        """Give the share of pairs of views in one panorama that have ``min_shared`` names in common."""
+        positives = 0
+        for table in self._tables.values():
+            listed = (table[:, :, None] == np.unique(table[table >= 0])).any(axis=1).astype(np.float32)
+            positives += int(np.triu(listed @ listed.T >= min_shared, k=1).sum())
+        return positives / (len(self._tables) * math.comb(VIEWS, 2))
 
     def require(self, house: House) -> None:
         """Refuse a house in which an agent could reach a viewpoint that has no lists."""

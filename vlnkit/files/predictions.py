@@ -76,6 +76,7 @@ def write_trajectories(
         if (trajectory := by_id.get(episode.instr_id)) is None:
             continue
         item, viewpoints = episode.item, trajectory.viewpoints
+        episode.trace(viewpoints, houses[item.scan])
         if item.task == "soon":
             name = _soon_item(episode)
             entry = entries.setdefault(name, {"instr_id": number_or_text(name), "trajectory": []})

@@ -104,10 +104,14 @@ class DataRoot:
             return False
         return True
 
+    def annotations(self, split: str) -> list[Item]:
+        """Read a split without its houses and boxes."""
+        return read_items(self.split_file(split), self.task)
+
     def items(self, split: str) -> list[Item]:
         """Read a split, check its paths against the houses, and say where each target is visible."""
         path = self.split_file(split)
-        return [self._checked(item, f"{path}: item {item.id}") for item in read_items(path, self.task)]
+        return [self._checked(item, f"{path}: item {item.id}") for item in self.annotations(split)]
 
     def _checked(self, item: Item, owner: str) -> Item:
         house = self.houses[item.scan]

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
 
 from vlnkit.disk import PathLike, read_json, write_json
-from vlnkit.errors import InputError, check_format
+from vlnkit.errors import InputError, MissingFileError, check_format
+from vlnkit.files.cache import cached
 
 FORMAT_VERSION = 1
 INDEX, ROWS = "store.json", "rows.bin"
@@ -49,6 +50,21 @@ class Store:
         if (self.path / ROWS).stat().st_size != bounds[-1] * self.width * np.dtype(index.dtype).itemsize:
             raise InputError(f"{self.path / ROWS} is incomplete. Copy the store again, or delete and remake it.")
         self.rows = np.asarray(np.memmap(self.path / ROWS, index.dtype, "r", shape=(bounds[-1], self.width)))
+
+    @classmethod
+    def open(cls, path: PathLike) -> Self:
+        """Open a store. A file is converted on first use, into the cache."""
+        path = Path(path)
+        if is_store(path):
+            return cls(path)
+        if not path.is_file():
+            raise MissingFileError(f"{path} is neither a feature file nor a store.")
+        return cls(cached(f"{cls.kind}s", [path], FORMAT_VERSION, lambda out: cls.convert(path, out)))
+
+    @classmethod
+    def convert(cls, path: Path, out: PathLike) -> Self:
+        """Make a store from a file."""
+        raise NotImplementedError
 
     @property
     def origin(self) -> str:

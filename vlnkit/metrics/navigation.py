@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from vlnkit.errors import InputError
 from vlnkit.world.episode import Episode, Task, Trajectory
 from vlnkit.world.house import House
 
@@ -35,9 +34,7 @@ def score_trajectory(
         InputError: If the trajectory begins elsewhere than the start, or steps along no edge.
     """
     item, target, distances = episode.item, episode.item.target, house.distances
-    if list(trajectory.viewpoints[:1]) != [item.path[0]]:
-        raise InputError(f"Episode {episode.instr_id} must begin at its start viewpoint, {item.path[0]}.")
-    walked = [row for row, _ in groupby(house.trace(trajectory.viewpoints, f"Episode {episode.instr_id}"))]
+    walked = [row for row, _ in groupby(episode.trace(trajectory.viewpoints, house))]
     reference = [house.index(viewpoint) for viewpoint in item.path]
     between = distances[walked][:, reference]  # [walked, reference]
     stop = trajectory.viewpoints[-1]

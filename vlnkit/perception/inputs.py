@@ -20,8 +20,8 @@ DETECTIONS = ":detections"
 
 def open_view_features(root: DataRoot, name: PathLike, encoder: str) -> FeatureStore:
     """Open a store, an HDF5 or TSV file, or a captions folder."""
-    path = _locate(root, "the view features", name)
-    if _is_captions(path):
+    path = locate(root, "the view features", name)
+    if is_captions(path):
         folder = path
         path = cached(
             "views", [folder], (METHOD_VERSION, encoder), lambda out: write_view_features(folder, out, encoder)
@@ -31,8 +31,8 @@ def open_view_features(root: DataRoot, name: PathLike, encoder: str) -> FeatureS
 
 def open_object_features(root: DataRoot, name: PathLike, encoder: str) -> ObjectStore:
     """Open a store, an HDF5 file, or a captions folder."""
-    path = _locate(root, "the object features", name)
-    if _is_captions(path):
+    path = locate(root, "the object features", name)
+    if is_captions(path):
         if root.task != "reverie":
             raise InputError("Object features come from captions only for REVERIE. Give an HDF5 file or a store.")
         folder, boxes = path, root.boxes
@@ -43,19 +43,21 @@ def open_object_features(root: DataRoot, name: PathLike, encoder: str) -> Object
 
 def open_object_lists(root: DataRoot, name: PathLike) -> ObjectLists:
     """Open an object list file or a captions folder. ``<folder>:detections`` leaves the captions' nouns out."""
-    path = _locate(root, "the object lists", str(name).removesuffix(DETECTIONS))
-    if _is_captions(path):
+    path = locate(root, "the object lists", str(name).removesuffix(DETECTIONS))
+    if is_captions(path):
         folder, nouns = path, not str(name).endswith(DETECTIONS)
         settings = (METHOD_VERSION, nouns)
         path = cached("lists.json", [folder], settings, lambda out: caption_object_lists(folder, nouns).save(out))
     return ObjectLists.from_file(path)
 
 
-def _locate(root: DataRoot, what: str, name: PathLike) -> Path:
+def locate(root: DataRoot, what: str, name: PathLike) -> Path:
+    """Find an input that the user named, or say where to get it."""
     if Path(name).name == "captions":
         return root.locate("the captions", name, f"Get them from {captions.SOURCE}.")
     return root.locate(what, name, "docs/data.md says where to get this file, or how to make it.")
 
 
-def _is_captions(path: Path) -> bool:
+def is_captions(path: Path) -> bool:
+    """Say whether a path is a folder of captions, and not a store or a file."""
     return path.is_dir() and not is_store(path)

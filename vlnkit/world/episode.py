@@ -1,9 +1,11 @@
 """Annotation items, the episodes made from them, and what an agent did in one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from vlnkit.errors import InputError
+from vlnkit.world.house import House
 from vlnkit.world.target import Direction, Target
 
 Task = Literal["r2r", "reverie", "soon"]
@@ -52,6 +54,12 @@ class Episode:
     instr_id: str
     item: Item
     instruction: Instruction = Instruction()
+
+    def trace(self, viewpoints: Sequence[str], house: House) -> list[int]:
+        """Give the house's rows for a walk, which must begin at the start and follow edges."""
+        if list(viewpoints[:1]) != [self.item.path[0]]:
+            raise InputError(f"Episode {self.instr_id} must begin at its start viewpoint, {self.item.path[0]}.")
+        return house.trace(viewpoints, f"Episode {self.instr_id}")
 
 
 @dataclass(slots=True)  # not frozen, because Lightning refuses frozen dataclasses among predictions

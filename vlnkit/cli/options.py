@@ -1,0 +1,45 @@
+"""Options and output that the plain commands share."""
+
+import argparse
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import get_args
+
+from vlnkit.files.root import DataRoot
+from vlnkit.world.episode import Task
+
+
+def scoring_parser(command: str, description: str | None, file_help: str) -> argparse.ArgumentParser:
+    """Make a parser for a command that scores a file against a split."""
+    parser = argparse.ArgumentParser(prog=f"vlnkit {command}", description=description)
+    parser.add_argument("file", type=Path, help=file_help)
+    parser.add_argument("--root", required=True, metavar="DIR", help="the data root")
+    parser.add_argument("--task", type=str.lower, choices=get_args(Task), default="r2r", help="default: %(default)s")
+    parser.add_argument("--split", default="val_unseen", help="a split or an annotation file (default: %(default)s)")
+    parser.add_argument("--version", type=int, choices=(1, 2), default=1, help="REVERIE's data version (default: 1)")
+    parser.add_argument("--partial", action="store_true", help="score a file that covers only part of the split")
+    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+    return parser
+
+
+def data_root(options: argparse.Namespace) -> DataRoot:
+    """Open the data root that a scoring command was given."""
+    return DataRoot(options.root, options.task, options.version)
+
+
+def source_parser(command: str, description: str | None, source_help: str) -> argparse.ArgumentParser:
+    """Make a parser for a command that makes a model's inputs, by default from the root's captions."""
+    parser = argparse.ArgumentParser(prog=f"vlnkit {command}", description=description)
+    parser.add_argument("source", nargs="?", default="captions", help=f"{source_help} (default: %(default)s)")
+    parser.add_argument("--root", default=".", metavar="DIR", help="a data root in which to look for the source")
+    return parser
+
+
+def print_scores(scores: Mapping[str, float], as_json: bool, decimals: int) -> None:
+    """Print scores in full as JSON, or rounded, one to a line."""
+    if as_json:
+        print(json.dumps(scores))
+        return
+    for name, value in scores.items():
+        print(f"{name:<10}{value:>9.{0 if name == 'episodes' else decimals}f}")
