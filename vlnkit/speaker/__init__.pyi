@@ -1,2 +1,9 @@
+from .discriminator import Discriminator as Discriminator
 from .gan import InstructionGAN as InstructionGAN
+from .generator import Decoding as Decoding
+from .generator import Generator as Generator
+from .module import Description as Description
+from .module import Speaker as Speaker
 from .prompts import Prompt as Prompt
+from .prompts import describe_path as describe_path
+from .prompts import shuffle_paths as shuffle_paths

@@ -1,0 +1,97 @@
+"""Pretrained language models: loaded in NF4 or in full, shared between networks, and given adapters."""
+
+import copy
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers.utils.hub import cached_file, extract_commit_hash
+
+from vlnkit.errors import InputError
+from vlnkit.hardware import default_device, fastest_dtype
+from vlnkit.hub import load_model, load_pretrained
+
+Quantization = Literal["nf4"] | None
+BaseDtype = Literal["auto", "float32", "bfloat16", "float16"]
+
+
+@contextmanager
+def memory_advice() -> Iterator[None]:
+    """Turn running out of memory into an error that names the settings which need less."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+            raise
+        raise InputError(
+            "The speaker ran out of memory. Halve data.batch_size and double trainer.accumulate_grad_batches, which "
+            "gives the same updates, or lower data.eval_batch_size. Keep quantization=nf4 and "
+            "gradient_checkpointing=true, or choose smaller models."
+        ) from error
+
+
+def load_tokenizer(name: str, revision: str | None = None) -> Any:
+    """Load a model's tokenizer, which must be able to end a sentence."""
+    tokenizer = load_pretrained(AutoTokenizer, name, revision=revision)
+    if tokenizer.eos_token_id is None:
+        raise InputError(f"The tokenizer of {name} has no end-of-sequence token. Choose a causal language model.")
+    return tokenizer
+
+
+def loaded_commit(name: str, revision: str | None) -> str | None:
+    """Give the Hub commit at which a model has just been loaded. A folder has none."""
+    return extract_commit_hash(cached_file(name, "config.json", revision=revision, local_files_only=True), None)
+
+
+@memory_advice()
+def load_base(name: str, revision: str | None, quantization: Quantization, dtype: BaseDtype = "auto") -> Any:
+    """Load a causal language model. In NF4 each weight is quantised as it is read, on this process's own GPU."""
+    if quantization is None:
+        stored = torch.float32 if dtype == "auto" else getattr(torch, dtype)
+        return load_model(AutoModelForCausalLM, name, revision=revision, dtype=stored)
+    device = default_device()
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    stored = fastest_dtype(device) if dtype == "auto" else getattr(torch, dtype)
+    nf4 = BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=stored
+    )
+    model = load_model(
+        AutoModelForCausalLM, name, revision=revision, dtype=stored, quantization_config=nf4, device_map={"": device}
+    )
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            # Otherwise the first evaluation repacks the weights for a kernel that passes no gradient.
+            layer.support_avx512bf16_for_cpu = False
+    return model
+
+
+def add_adapters(model: Any, rank: int, alpha: float, dropout: float) -> Any:
+    """Freeze a model and put LoRA on each of its linear layers but the output."""
+    from peft import LoraConfig, get_peft_model
+
+    config = LoraConfig(
+        task_type="CAUSAL_LM" if model.can_generate() else None,
+        r=rank,
+        lora_alpha=alpha,
+        lora_dropout=dropout,
+        target_modules="all-linear",
+        fan_in_fan_out=any(type(layer).__name__ == "Conv1D" for layer in model.modules()),
+    )
+    return get_peft_model(model, config)
+
+
+def share_base(adapted: Any) -> Any:
+    """Give a second module tree, without adapters, over a model's frozen tensors.
+
+    Switching adapters within one tree would not do: gradient checkpointing runs the forward pass again during the
+    backward pass, with whichever adapter is active by then.
+    """
+    frozen = [weight for name, weight in adapted.named_parameters() if "lora_" not in name]
+    scales = [weight.quant_state for weight in frozen if hasattr(weight, "quant_state")]
+    twin = copy.deepcopy(adapted, {id(kept): kept for kept in frozen + scales}).unload()
+    vars(twin).pop("peft_config", None)
+    return twin

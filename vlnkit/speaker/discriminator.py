@@ -1,0 +1,76 @@
+"""The network that tells real instructions from generated ones, and its bridge from the generator's vocabulary."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vlnkit.speaker.generator import Generator
+from vlnkit.speaker.prompts import Prompt
+from vlnkit.speaker.reader import PathReader, encode, spoken
+
+
+@torch.no_grad()
+def bridge_table(generator: Generator, tokenizer: Any, words: nn.Embedding) -> Tensor:
+    """Embed each of the generator's tokens as the mean of another model's ``words`` for its text.
+
+    Returns:
+        ``[the generator's vocabulary, the other model's width]``. EOS becomes the other's EOS.
+    """
+    # After a line break a word's ending stays an ending. At the start, some tokenizers would put a space before it.
+    lead, *led = encode(tokenizer, ["\n", *(f"\n{text}" for text in generator.token_texts)])
+    pieces = [ids[len(lead) :] if ids[: len(lead)] == lead else ids for ids in led]
+    pieces[generator.end] = [tokenizer.eos_token_id]
+    device = words.weight.device
+    flat = torch.tensor([piece for ids in pieces for piece in ids], device=device)
+    offsets = torch.tensor([0, *map(len, pieces[:-1])], device=device).cumsum(dim=0)
+    table = words(torch.arange(words.num_embeddings, device=device))  # some models scale their embeddings here
+    return functional.embedding_bag(flat, table, offsets, mode="mean")
+
+
+class Discriminator(PathReader):
+    """Reads a prompt and a sentence in the generator's ids, and gives its verdict at the sentence's last token.
+
+    Args:
+        model: A Hugging Face causal model without its output layer, with or without adapters.
+        tokenizer: Its tokenizer, which reads the prompt's text.
+        feature_size: The width of the view features.
+        generator: Whose sentences it judges.
+    """
+
+    bridge: Tensor | None
+
+    def __init__(self, model: Any, tokenizer: Any, feature_size: int, generator: Generator) -> None:
+        super().__init__(model, tokenizer, feature_size)
+        self.end = generator.end
+        self.verdict = nn.Linear(model.config.hidden_size, 1, device=self.device)
+        alike = self.words.num_embeddings == generator.words.num_embeddings
+        alike = alike and tokenizer.get_vocab() == generator.tokenizer.get_vocab()
+        self.register_buffer("bridge", None if alike else bridge_table(generator, tokenizer, self.words), False)
+
+    def embed(self, tokens: Tensor, one_hot: Tensor | None = None) -> Tensor:
+        """Give fp32 vectors for the generator's ids, ``[batch, tokens, width]``.
+
+        ``one_hot``, from :meth:`Generator.relax`, leaves their values as they are and receives their gradient.
+        """
+        if one_hot is None:
+            return self._look_up(tokens).float()
+        with torch.no_grad():
+            table = self._look_up(torch.arange(one_hot.shape[1], device=self.device)).float()
+            vectors = table[tokens]
+        with torch.autocast(self.device.type, enabled=False):
+            return vectors.masked_scatter(spoken(tokens, self.end)[..., None], one_hot @ table)
+
+    def forward(self, prompts: Sequence[Prompt], tokens: Tensor, vectors: Tensor | None = None) -> Tensor:
+        """Give the fp32 logit that each sentence is real, ``[batch]``. ``vectors`` default to ``embed(tokens)``."""
+        lengths = spoken(tokens, self.end).sum(dim=1)
+        inputs, starts = self.join(prompts, self.embed(tokens) if vectors is None else vectors, lengths)
+        hidden = self.model(inputs_embeds=inputs, use_cache=False).last_hidden_state
+        last = hidden[torch.arange(len(tokens), device=self.device), starts + lengths].float()
+        with torch.autocast(self.device.type, enabled=False):
+            return self.verdict(functional.layer_norm(last, last.shape[-1:])).squeeze(1)
+
+    def _look_up(self, tokens: Tensor) -> Tensor:
+        return self.words(tokens) if self.bridge is None else self.bridge[tokens]

@@ -1,0 +1,259 @@
+"""The speaker as it is used once trained: a generator that is scored, asked for instructions, saved and loaded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from torch import Tensor
+from torchmetrics import Metric
+
+from vlnkit.data.batch import Batch
+from vlnkit.data.modules import VLNDataModule
+from vlnkit.data.scenes import Scenes
+from vlnkit.disk import PathLike, write_json
+from vlnkit.errors import InputError
+from vlnkit.files.annotations import write_items
+from vlnkit.metrics.instructions import DEFAULT_METRICS, check_metrics
+from vlnkit.metrics.modules import InstructionScores
+from vlnkit.progress import say
+from vlnkit.speaker import bases, pretrained
+from vlnkit.speaker.bases import BaseDtype, Quantization, memory_advice
+from vlnkit.speaker.generator import Decoding, Generator
+from vlnkit.speaker.prompts import Prompt, describe_path
+from vlnkit.speaker.reader import PathReader
+from vlnkit.training.module import VLNModule
+from vlnkit.world.episode import Instruction, Item
+
+USUAL_OBJECTS = 10
+SAMPLES_SHOWN = 4
+
+
+class Description(NamedTuple):
+    """What ``predict`` gives for one item."""
+
+    id: str
+    instructions: list[str]
+
+
+class Speaker(VLNModule):
+    """Writes instructions for paths. :class:`~vlnkit.InstructionGAN` adds its training.
+
+    Args:
+        generator: A Hugging Face causal language model, by name or folder.
+        generator_revision: Its commit on the Hub. Checkpoints record the one that was loaded.
+        feature_size: The width of the view features.
+        quantization: ``nf4`` holds the frozen bases in 4 bits. None holds them in full.
+        base_dtype: The type of their unquantised weights. ``auto`` is the machine's fastest under NF4, else fp32.
+        lora_rank: The adapters' rank. 0 trains the whole of each base, which must then be unquantised.
+        lora_alpha: The adapters' output is scaled by ``lora_alpha / lora_rank``.
+        lora_dropout: Dropout on the adapters' input.
+        gradient_checkpointing: Run each layer again in the backward pass instead of keeping its activations.
+        most_objects: How many of the goal's objects the prompt names. By default 10 if training has object lists.
+        turns: Tell the turn and the slope at each step, for left, right, up and down. Not in the paper.
+        face_target: At the goal, look at the target instead of straight on. Not in the paper.
+        goal_panorama: Add the mean of the goal's 36 views, and name the objects seen most in them. Not in the paper.
+        max_tokens: Where instructions are cut.
+        instructions_per_path: How many to predict. Validation scores the first.
+        beams: The width of beam search. 1 is greedy.
+        sample: Draw each token instead of taking the likeliest.
+        sampling_temperature: Divides the logits when sampling.
+        top_p: Sample among the likeliest tokens that make up this much probability.
+        metrics: Any of bleu, meteor, rouge_l, cider and spice. METEOR and SPICE need Java.
+    """
+
+    kind = "speaker"
+    selection_score = "cider"
+    describes_items = True
+    architecture = ("generator", "generator_revision", "feature_size", "lora_rank", "lora_alpha")
+
+    def __init__(
+        self,
+        generator: str = "meta-llama/Llama-2-7b-chat-hf",
+        *,
+        generator_revision: str | None = None,
+        feature_size: int = 2048,
+        quantization: Quantization = "nf4",
+        base_dtype: BaseDtype = "auto",
+        lora_rank: int = 16,
+        lora_alpha: float = 32.0,
+        lora_dropout: float = 0.0,
+        gradient_checkpointing: bool = True,
+        most_objects: int | None = None,
+        turns: bool = False,
+        face_target: bool = False,
+        goal_panorama: bool = False,
+        max_tokens: int = 64,
+        instructions_per_path: int = 1,
+        beams: int = 1,
+        sample: bool = False,
+        sampling_temperature: float = 1.0,
+        top_p: float = 1.0,
+        metrics: Sequence[str] = DEFAULT_METRICS,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.keep_settings()
+        self.feature_size = feature_size
+        self.decoding = Decoding(instructions_per_path, beams, sample, sampling_temperature, top_p)
+        self._samples: list[dict[str, Any]] = []
+        self.check_settings()
+        self.generator = self.build_generator().train()  # Hugging Face models arrive in eval mode
+
+    @property
+    def settings(self) -> Any:
+        """The constructor's arguments, as checkpoints store them."""
+        return self.hparams
+
+    def check_settings(self) -> None:
+        """Refuse settings that cannot work, before any model is loaded."""
+        settings = self.settings
+        if settings.quantization not in ("nf4", None):
+            raise InputError(f"quantization must be nf4 or null, not {settings.quantization!r}.")
+        if settings.lora_rank == 0 and (settings.quantization or settings.base_dtype not in ("auto", "float32")):
+            raise InputError("lora_rank=0 trains the whole base, which needs quantization=null and fp32 weights.")
+        if min(settings.lora_rank, settings.most_objects or 0) < 0 or settings.max_tokens < 1:
+            raise InputError("lora_rank and most_objects cannot be negative, and max_tokens must be at least 1.")
+
+    def build_generator(self) -> Generator:
+        """Load the generator's base and give it adapters."""
+        base, tokenizer = self.load_base("generator")
+        return Generator(self.adapt(base), tokenizer, self.feature_size, self.settings.max_tokens)
+
+    def base_name(self, network: str) -> str:
+        """Give the name of a network's base. A folder's is made absolute, so that checkpoints load from anywhere."""
+        if (folder := Path(self.settings[network]).expanduser()).is_dir():
+            self.settings[network] = str(folder.resolve())
+        return self.settings[network]
+
+    def load_base(self, network: str) -> tuple[Any, Any]:
+        """Load the model and tokenizer that the settings name for a network, and record exactly which they were."""
+        settings = self.settings
+        name, revision = self.base_name(network), settings[f"{network}_revision"]
+        tokenizer = bases.load_tokenizer(name, revision)
+        base = bases.load_base(name, revision, settings.quantization, settings.base_dtype)
+        settings[f"{network}_revision"] = bases.loaded_commit(name, revision)
+        return base, tokenizer
+
+    def adapt(self, base: Any) -> Any:
+        """Prepare a base for training."""
+        settings = self.settings
+        if settings.gradient_checkpointing:
+            base.activation_checkpointing_enable({"use_reentrant": False})
+        if settings.lora_rank == 0:
+            return base
+        return bases.add_adapters(base, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
+
+    def build_prompt(self, item: Item, scenes: Scenes) -> Prompt:
+        """Say what the networks are told about an item, whose instructions have been taken away."""
+        settings = self.settings
+        return describe_path(
+            item, scenes, self._most_objects(scenes), settings.turns, settings.face_target, settings.goal_panorama
+        )
+
+    def prompts(self, items: Sequence[Item], scenes: Scenes) -> list[Prompt]:
+        """Give each item's prompt."""
+        return [self.build_prompt(_saying(item, []), scenes) for item in items]
+
+    @memory_advice()
+    def speak(self, items: Sequence[Item], scenes: Scenes, **decoding: Any) -> list[Item]:
+        """Give the items with generated instructions in place of any they had. ``decoding`` replaces settings."""
+        if not items:
+            return []
+        self.check_scenes(scenes)
+        written = self.generator.write(self.prompts(items, scenes), replace(self.decoding, **decoding))
+        return [_saying(item, texts) for item, texts in zip(items, written, strict=True)]
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.trainer.precision in ("bf16-true", "16-true", "64-true"):
+            raise InputError(
+                f"precision={self.trainer.precision} would also cast the adapters and the rotary tables. "
+                "Use bf16-mixed, 16-mixed or 32-true, and base_dtype for the frozen weights."
+            )
+        if stage != "predict":
+            check_metrics(self.settings.metrics)
+        if stage == "fit" and self.datamodule:
+            self.settings.most_objects = self._most_objects(self.datamodule.scenes)
+
+    def build_scores(self, batch: Batch) -> Metric:
+        return InstructionScores(self.settings.metrics)
+
+    def evaluate(self, batch: Batch, scores: Metric) -> None:
+        if silent := next((item for item in batch.items if not item.references), None):
+            raise InputError(f"{batch.split}: item {silent.id} has no text to score against. Use predict instead.")
+        sentences = [item.references[0] for item in self.speak(batch.items, batch.scenes, instructions_per_path=1)]
+        references = [item.references for item in batch.items]
+        scores.update(sentences, references)
+        if sentences and sum(sample["split"] == batch.split for sample in self._samples) < SAMPLES_SHOWN:
+            sample = {"id": batch.items[0].id, "generated": sentences[0], "references": references[0]}
+            self._samples.append({"split": batch.split} | sample)
+
+    def on_validation_epoch_end(self) -> None:
+        super().on_validation_epoch_end()
+        samples, self._samples = self._samples, []
+        if self.trainer.is_global_zero and not self.trainer.sanity_checking:
+            say("".join(f"\n{sample['split']} {sample['id']}: {sample['generated']}" for sample in samples))
+            if self.logger and self.trainer.log_dir:
+                write_json(Path(self.trainer.log_dir, "samples", f"step-{self.global_step}.json"), samples)
+
+    def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Description]:
+        return [Description(item.id, item.references) for item in self.speak(batch.items, batch.scenes)]
+
+    def write_predictions(self, path: PathLike, predictions: list[Description], data: VLNDataModule) -> None:
+        """Write the described items as an annotation file, in the order of their split."""
+        texts, items = dict(predictions), data.items(data.predict_split)
+        write_items(path, [_saying(item, texts[item.id]) for item in items if item.id in texts])
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:  # type: ignore[override]
+        """Give the weights that train. The frozen bases are named in the settings instead."""
+        state = super().state_dict(*args, **kwargs)
+        prefix = kwargs.get("prefix", "")
+        for name, network in self.named_children():
+            if isinstance(network, PathReader):
+                trained = {f"{prefix}{name}.{key}" for key in network.trained_weights()}
+                for key in [key for key in state if key.startswith(f"{prefix}{name}.model.") and key not in trained]:
+                    del state[key]
+        return state
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.check_base("generator", checkpoint["hyper_parameters"])
+
+    def check_base(self, network: str, stored: Mapping[str, Any]) -> None:
+        """Refuse weights that were trained on another base. A folder is taken for a copy of the right one."""
+        name, revision = self.settings[network], self.settings[f"{network}_revision"]
+        was, was_at = stored[network], stored[f"{network}_revision"]
+        if was_at and not Path(name).is_dir() and revision != was_at:
+            raise InputError(
+                f"The checkpoint's {network} was trained on {was} at revision {was_at}, not on {name} at {revision}. "
+                f"Set {network} and {network}_revision as they were."
+            )
+        for setting in ("lora_rank", "lora_alpha"):
+            if stored[setting] != self.settings[setting]:
+                raise InputError(f"The checkpoint was trained with {setting}={stored[setting]}. Set it so here too.")
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Write the generator alone, as a PEFT adapter with its projection, into a new folder."""
+        settings = {name: value for name, value in self.settings.items() if not name.startswith("_")}
+        pretrained.write_folder(folder, self.generator, settings)
+
+    @classmethod
+    def from_pretrained(cls, name: PathLike, revision: str | None = None, **settings: Any) -> Self:
+        """Load what :meth:`save_pretrained` wrote, from a folder or the Hub. ``settings`` replace the stored ones."""
+        folder = pretrained.find_folder(name, revision)
+        stored = pretrained.read_settings(folder)
+        speaker = cls(**stored | settings)
+        speaker.check_base("generator", stored)
+        weights = pretrained.read_generator_weights(folder, speaker.generator)
+        speaker.load_state_dict({f"generator.{key}": tensor for key, tensor in weights.items()})
+        return speaker.eval()
+
+    def _most_objects(self, scenes: Scenes) -> int:
+        if self.settings.most_objects is None:
+            return USUAL_OBJECTS if scenes.object_lists else 0
+        return self.settings.most_objects
+
+
+def _saying(item: Item, texts: Sequence[str]) -> Item:
+    return replace(item, instructions=tuple(map(Instruction, texts)))

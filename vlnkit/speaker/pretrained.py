@@ -1,0 +1,66 @@
+"""A generator as a folder for the Hugging Face Hub: a PEFT adapter (or a whole model), its projection, its settings."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from safetensors.torch import save_file
+
+from vlnkit.disk import PathLike, atomic, read_json, require_unused, write_json
+from vlnkit.errors import InputError, MissingFileError, check_format
+from vlnkit.speaker.generator import Generator
+from vlnkit.training.checkpoints import read_weights
+
+FORMAT_VERSION = 1
+SETTINGS, PROJECTION, ADAPTER = "speaker.json", "projection.safetensors", "adapter_model.safetensors"
+
+
+class _Settings(msgspec.Struct):
+    format_version: int
+    settings: dict[str, Any]
+
+
+def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any]) -> None:
+    """Write the generator, and the settings that rebuild it."""
+    require_unused(folder)
+    with atomic(folder) as staged:
+        # Left to decide about the embeddings, PEFT would ask the Hub.
+        generator.model.save_pretrained(staged, **({"save_embedding_layers": False} if settings["lora_rank"] else {}))
+        generator.tokenizer.save_pretrained(staged)
+        save_file(generator.projection.state_dict(), staged / PROJECTION)
+        write_json(staged / SETTINGS, _Settings(FORMAT_VERSION, settings))
+
+
+def find_folder(name: PathLike, revision: str | None = None) -> Path:
+    """Give a local folder as it is, or download a repository from the Hub."""
+    from huggingface_hub import snapshot_download
+
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    try:
+        return Path(snapshot_download(str(name), revision=revision))
+    except (OSError, ValueError) as error:
+        raise MissingFileError(f"{name} is neither a folder nor a Hub repository that you can read.") from error
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Give the constructor's arguments. A generator that was trained whole is its own base."""
+    file = read_json(folder / SETTINGS, _Settings, "speaker's settings file")
+    check_format(folder / SETTINGS, file.format_version, FORMAT_VERSION)
+    return file.settings | (
+        {} if file.settings["lora_rank"] else {"generator": str(folder), "generator_revision": None}
+    )
+
+
+def read_generator_weights(folder: Path, generator: Generator) -> dict[str, Any]:
+    """Give the folder's weights under the names of :meth:`Generator.trained_weights`."""
+    weights = {f"projection.{name}": tensor for name, tensor in read_weights(folder / PROJECTION).items()}
+    if not hasattr(generator.model, "peft_config"):
+        if (folder / ADAPTER).exists():
+            raise InputError(f"{folder} holds an adapter, so lora_rank cannot be 0.")
+        return {
+            name: weight for name, weight in generator.trained_weights().items() if name.startswith("model.")
+        } | weights
+    for name, tensor in read_weights(folder / ADAPTER).items():  # PEFT's files leave out the adapter's name
+        weights[f"model.{name.removesuffix('.weight')}.{generator.model.active_adapter}.weight"] = tensor
+    return weights
