@@ -10,10 +10,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from vlnkit.errors import InputError, MissingFileError
+from vlnkit.errors import InputError, MissingFileError, check_format
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+
+
+class Stamped(msgspec.Struct):
+    """What each of vlnkit's own JSON files holds."""
+
+    format_version: int
 
 
 def read_text(path: PathLike) -> str:
@@ -28,6 +34,8 @@ def read_text(path: PathLike) -> str:
 
 def decode_json(text: str, schema: type[T], source: PathLike, kind: str) -> T:
     """Parse ``text``, which came from ``source`` and should be a ``kind`` (said in the error if it is not)."""
+    if not text or text.isspace():
+        raise InputError(f"{source} is empty, but should be a {kind}.")
     try:
         return msgspec.json.decode(text, type=schema, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -39,11 +47,20 @@ def read_json(path: PathLike, schema: type[T], kind: str) -> T:
     return decode_json(read_text(path), schema, path, kind)
 
 
+def read_stored(path: PathLike, schema: type[T], kind: str, version: int) -> T:
+    """Read a JSON file in one of vlnkit's own formats. The version comes first, since it decides the schema."""
+    text = read_text(path)
+    check_format(path, decode_json(text, Stamped, path, kind).format_version, version)
+    return decode_json(text, schema, path, kind)
+
+
 def read_records(path: PathLike, schema: type[T], kind: str) -> list[T]:
     """Read a JSON list, or JSON Lines."""
     text = read_text(path)
     if not text.lstrip().startswith("{"):
         return decode_json(text, list[schema], path, kind)  # type: ignore[valid-type]
+    if not text.lstrip().partition("\n")[0].rstrip().endswith("}"):
+        raise InputError(f"{path} holds one JSON object, but a {kind} is a list of them, or one on each line.")
     lines = enumerate(text.split("\n"), start=1)
     return [decode_json(line, schema, f"{path}, line {number},", kind) for number, line in lines if line.strip()]
 
@@ -52,6 +69,8 @@ def read_records(path: PathLike, schema: type[T], kind: str) -> list[T]:
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a place to write a file or folder, which moves to ``path`` only once it is whole."""
     path = Path(path).resolve()
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is a device or a pipe. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(prefix=f".{path.name}.partial-", dir=path.parent))
     try:

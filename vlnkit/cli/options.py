@@ -16,16 +16,17 @@ def scoring_parser(command: str, description: str | None, file_help: str) -> arg
     parser.add_argument("file", type=Path, help=file_help)
     parser.add_argument("--root", required=True, metavar="DIR", help="the data root")
     parser.add_argument("--task", type=str.lower, choices=get_args(Task), default="r2r", help="default: %(default)s")
-    parser.add_argument("--split", default="val_unseen", help="a split or an annotation file (default: %(default)s)")
+    parser.add_argument("--split", help="a split or an annotation file (default: val_unseen, or val_unseen_house)")
     parser.add_argument("--version", type=int, choices=(1, 2), default=1, help="REVERIE's data version (default: 1)")
     parser.add_argument("--partial", action="store_true", help="score a file that covers only part of the split")
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     return parser
 
 
-def data_root(options: argparse.Namespace) -> DataRoot:
-    """Open the data root that a scoring command was given."""
-    return DataRoot(options.root, options.task, options.version)
+def root_and_split(options: argparse.Namespace) -> tuple[DataRoot, str]:
+    """Give what a scoring command was asked to score against. By default that is the unseen validation houses."""
+    split = options.split or ("val_unseen_house" if options.task == "soon" else "val_unseen")
+    return DataRoot(options.root, options.task, options.version), split
 
 
 def source_parser(command: str, description: str | None, source_help: str) -> argparse.ArgumentParser:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import get_args
 
-from vlnkit.cli.options import data_root, print_scores, scoring_parser
+from vlnkit.cli.options import print_scores, root_and_split, scoring_parser
 from vlnkit.files.predictions import read_trajectories, write_trajectories
 from vlnkit.files.root import require_answers
 from vlnkit.metrics.navigation import SplLength, score_trajectories
@@ -24,17 +24,19 @@ def main(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
 
-    root = data_root(options)
-    items = root.items(options.split)
+    root, split = root_and_split(options)
+    items = root.items(split)
     if not options.out:
-        require_answers(items, options.split)
+        require_answers(items, split)
     episodes = episodes_of(items)
     trajectories = read_trajectories(options.file, episodes, options.partial)
+    if options.task == "reverie" and all(trajectory.object_id is None for trajectory in trajectories):
+        say(f"{options.file} names no object under predObjId or pred_objid, so rgs and rgspl are 0.")
     scores: dict[str, float] = {"episodes": len(trajectories)}
     if all(item.has_answer for item in items):
         scores = score_trajectories(trajectories, episodes, root.houses, options.spl_length)
     else:
-        say(f"The answers of {options.split} are withheld, so only the leaderboard can score it.")
+        say(f"The answers of {split} are withheld, so only the leaderboard can score it.")
     if options.out:
         write_trajectories(options.out, trajectories, episodes, root.houses)
         say(f"Wrote {options.out}.")

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from vlnkit.cli.options import data_root, print_scores, scoring_parser
+from vlnkit.cli.options import print_scores, root_and_split, scoring_parser
 from vlnkit.errors import InputError
 from vlnkit.files.root import require_answers
 from vlnkit.files.sentences import read_sentences
@@ -28,12 +28,13 @@ def main(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
 
-    items = data_root(options).annotations(options.split)
-    require_answers(items, options.split)
+    root, split = root_and_split(options)
+    items = root.annotations(split)
+    require_answers(items, split)
     sentences = read_sentences(options.file, items, options.partial)
     references = group_references(items, options.references)
     if silent := next((name for name in sentences if not references[name]), None):
-        raise InputError(f"{options.split}: item {silent} has no instruction text to compare with.")
+        raise InputError(f"{split}: item {silent} has no instruction text to compare with.")
     metrics = ",".join(options.metrics).lower().replace(",", " ").split()
     scores = score_instructions(list(sentences.values()), [references[name] for name in sentences], metrics)
     print_scores({"episodes": len(sentences)} | scores, options.json, decimals=4)

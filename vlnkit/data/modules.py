@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +16,12 @@ from vlnkit.data.loaders import EvaluationLoader, Source, TrainingLoader
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
 from vlnkit.files.root import DataRoot, require_answers
+from vlnkit.files.store import Store
 from vlnkit.perception import inputs
 from vlnkit.perception.sentences import DEFAULT_ENCODER
 from vlnkit.world.episode import Episode, Item, Task, episodes_of
+
+IMAGENET_CLASSES, VISUAL_GENOME_CLASSES = 1000, 1601  # the class logits that follow the features in DUET's files
 
 
 class VLNDataModule(LightningDataModule):
@@ -75,8 +78,9 @@ class VLNDataModule(LightningDataModule):
         self.object_lists = object_lists
         self.batch_size, self.eval_batch_size = batch_size, eval_batch_size or batch_size
         self.train_split, self.test_split, self.predict_split = train_split, test_split, predict_split
-        self.val_splits = val_splits
-        self.extra_annotations, self.extra_share = extra_annotations, extra_share
+        self.val_splits = [val_splits] if isinstance(val_splits, str) else val_splits
+        self.extra_annotations = [extra_annotations] if isinstance(extra_annotations, str | Path) else extra_annotations
+        self.extra_share = extra_share
         self.seed = seed
         self._items: dict[str, list[Item]] = {}
 
@@ -95,7 +99,7 @@ class VLNDataModule(LightningDataModule):
         houses = self.files.houses
         views = inputs.open_view_features(self.files, self.view_features, self.caption_encoder)
         lists = inputs.open_object_lists(self.files, self.object_lists) if self.object_lists else None
-        size = self.feature_size or self._asked("feature_size", views.width)
+        size = self.feature_size or self._fitting_size("feature_size", views, {0, IMAGENET_CLASSES}) or views.width
         return Scenes(houses, views, size, object_lists=lists)
 
     def read_items(self, split: str) -> list[Item]:
@@ -118,8 +122,10 @@ class VLNDataModule(LightningDataModule):
         for scan in dict.fromkeys(item.scan for item in items):
             self.check_house(scan)
         episodes = [Episode(item.id, item) for item in items] if per_item else episodes_of(items)
-        if not per_item and (silent := next((item for item in items if not item.instructions), None)):
-            raise InputError(f"{split}: item {silent.id} has no instruction. Write one, or let a speaker do so.")
+        if not per_item and (silent := next((item for item in items if not item.can_be_followed), None)):
+            raise InputError(
+                f"{split}: item {silent.id} has no instruction, or an empty one. Write it, or let a speaker do so."
+            )
         return Batch(episodes, self.scenes, Path(split).stem)
 
     def check_house(self, scan: str) -> None:
@@ -148,7 +154,7 @@ class VLNDataModule(LightningDataModule):
             if stage != "predict":
                 require_answers(items, split)
         for split in self.splits(stage):
-            self.batch(split, per_item=True)
+            self.batch(split, per_item=self._asked("describes_items", True))
 
     def train_dataloader(self) -> TrainingLoader:
         main = self.batch(self.train_split)
@@ -182,6 +188,17 @@ class VLNDataModule(LightningDataModule):
 
     def _shard(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    def _fitting_size(self, setting: str, store: Store, logits: Collection[int]) -> int | None:
+        """Give the width that the model reads, unless that would drop columns which may not be class logits."""
+        size = self._asked(setting, None)
+        if size and store.width - size not in logits:
+            cut = f", or on the DataModule to read only the first {size} columns" if size < store.width else ""
+            raise InputError(
+                f"{store.origin} has {store.kind} features of width {store.width}, but the model reads {size}. "
+                f"Set {setting} on the model to the features' width{cut}."
+            )
+        return size
 
     def _asked(self, name: str, default: Any) -> Any:
         """Give what the module in the Trainer asks of its data."""
@@ -223,7 +240,10 @@ class GroundingDataModule(VLNDataModule):
         if self.object_features is None:
             return scenes
         objects = inputs.open_object_features(self.files, self.object_features, self.caption_encoder)
-        size = self.object_feature_size or self._asked("object_feature_size", 0) or objects.width
+        view_logits = scenes.view_store.width - scenes.feature_size
+        logits = {0, view_logits, IMAGENET_CLASSES, VISUAL_GENOME_CLASSES}
+        usual = scenes.feature_size if objects.width == scenes.view_store.width else objects.width
+        size = self.object_feature_size or self._fitting_size("object_feature_size", objects, logits) or usual
         return replace(scenes, object_store=objects, object_feature_size=size)
 
     def check_house(self, scan: str) -> None:

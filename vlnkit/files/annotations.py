@@ -111,8 +111,6 @@ def _instructions(record: _Record) -> tuple[Instruction, ...]:
     encodings = [tuple(ids.get("full", ()) if isinstance(ids, dict) else ids) for ids in record.instr_encodings]
     if texts and encodings and len(texts) != len(encodings):
         raise InputError(f"has {len(texts)} instructions but {len(encodings)} 'instr_encodings'.")
-    if not all(text.strip() for text in texts) or not all(encodings):
-        raise InputError("has an empty instruction. Write it, or remove it.")
     return tuple(
         Instruction(texts[index] if texts else None, encodings[index] if encodings else None)
         for index in range(len(texts or encodings))

@@ -3,20 +3,24 @@
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from vlnkit.disk import read_json
+from vlnkit.errors import InputError, MissingFileError
+from vlnkit.world.geometry import VIEWS
 from vlnkit.world.house import House
 from vlnkit.world.target import Target
 
 KIND = "REVERIE box file"
+REVERIE_SOURCE = "https://github.com/YuankaiQi/REVERIE (tasks/REVERIE/data)"
 
 
 class Sighting(msgspec.Struct):
     """An object from one viewpoint: the views that show it, and its ``x, y, w, h`` in each."""
 
-    visible_pos: list[int]
+    visible_pos: list[Annotated[int, msgspec.Meta(ge=0, lt=VIEWS)]]
     bbox2d: list[tuple[float, float, float, float]] = []
     name: str | None = None
 
@@ -34,7 +38,13 @@ class Boxes:
     def visible(self, scan: str, viewpoint: str) -> Sightings:
         """Give the objects that some view of a viewpoint shows, by id."""
         if self._merged is None:
-            listed = read_json(self.path / f"{scan}_{viewpoint}.json", dict[str, Sightings], KIND).get(viewpoint, {})
+            file = self.path / f"{scan}_{viewpoint}.json"
+            try:
+                listed = read_json(file, dict[str, Sightings], KIND)[viewpoint]
+            except MissingFileError as error:
+                raise MissingFileError(f"{error} Each viewpoint needs one. Get them from {REVERIE_SOURCE}.") from None
+            except KeyError:
+                raise InputError(f"{file} must list its objects under the key {viewpoint}.") from None
         else:
             listed = self._merged.get(f"{scan}_{viewpoint}", {})
         return {object_id: sighting for object_id, sighting in listed.items() if sighting.visible_pos}

@@ -1,6 +1,7 @@
 """LangNav's BLIP captions and DETR detections: one ``<scan>.json`` for each house."""
 
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -13,7 +14,7 @@ SOURCE = "https://github.com/pbw-Berwin/LangNav (img_features/r2r_blip_DETR_vis2
 
 class Detection(msgspec.Struct):
     obj_class: str
-    coordinates: str
+    coordinates: Annotated[str, msgspec.Meta(pattern=r"^\s*(-?\d+(\.\d*)?(\s+|$)){4}$")]
     confidence: float
     caption: str = ""
 

@@ -24,7 +24,7 @@ class FeatureStore(Store):
     @classmethod
     def convert(cls, path: Path, out: PathLike) -> Self:
         """Make a store from an HDF5 or TSV file."""
-        panoramas = _read_tsv(path) if path.suffix == ".tsv" else (entry[:2] for entry in read_datasets(path))
+        panoramas = _read_tsv(path) if path.suffix.lower() == ".tsv" else (entry[:2] for entry in read_datasets(path))
         return cls.write(out, panoramas, {"file": str(path)})
 
     @classmethod
@@ -33,7 +33,7 @@ class FeatureStore(Store):
 
         def checked() -> Iterator[tuple[str, np.ndarray]]:
             for key, views in panoramas:
-                if views.ndim != 2 or len(views) != VIEWS:
+                if views.ndim != 2 or len(views) != VIEWS or not views.size:
                     raise InputError(f"{source.get('file', out)}: {key} has shape {views.shape}, not ({VIEWS}, width).")
                 yield key, views
 
@@ -58,7 +58,7 @@ class FeatureStore(Store):
 def _read_tsv(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(track(file, f"Converting {path.name}"), start=1):
-            if not line.strip():
+            if not line.strip() or line.startswith("scanId\t"):
                 continue
             try:
                 scan, viewpoint, *_, encoded = line.strip().split("\t")
@@ -66,6 +66,6 @@ def _read_tsv(path: Path) -> Iterator[tuple[str, np.ndarray]]:
             except ValueError as error:
                 raise InputError(
                     f"{path}, line {number}: expected a scan, a viewpoint and the base64 of 36 float32 rows, between "
-                    f"tabs and with no header ({error}). If the file was cut short, get it again."
+                    f"tabs ({error}). If the file was cut short, get it again."
                 ) from None
             yield f"{scan}_{viewpoint}", views

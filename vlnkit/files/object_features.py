@@ -86,8 +86,8 @@ def _objects(owner: str, rows: np.ndarray, attributes: Mapping[str, Any]) -> Obj
         values = np.asarray(attributes[name])
         if rows.ndim != 2 or values.shape != (len(rows), *shape):
             raise InputError(f"{owner} has features of shape {rows.shape} but '{name}' of shape {values.shape}.")
-        if shape and not np.isfinite(values).all():
-            raise InputError(f"{owner} has NaN or infinity in '{name}'.")
+        if shape and not (values.dtype.kind in "fiu" and np.isfinite(values).all()):
+            raise InputError(f"{owner} needs finite numbers in '{name}'.")
         return values
 
     ids = attribute("obj_ids")

@@ -11,8 +11,8 @@ import inflection
 import msgspec
 import numpy as np
 
-from vlnkit.disk import PathLike, read_json, write_json
-from vlnkit.errors import InputError, check_format, some
+from vlnkit.disk import PathLike, Stamped, read_stored, write_json
+from vlnkit.errors import InputError, some
 from vlnkit.world.geometry import VIEWS
 from vlnkit.world.house import House
 
@@ -24,10 +24,9 @@ SINGULARS = {"vases": "vase", "bases": "base", "leaves": "leaf", "canvases": "ca
 NOT_PLURAL = ("ss", "us", "is", "canvas", "lens", "gas", "christmas", "clothes", "scissors")
 
 
-class _File(msgspec.Struct):
-    format_version: int
+class _File(Stamped):
     lists: dict[str, list[list[str]]]
-    source: dict[str, Any] = {}
+    source: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
 @cache
@@ -70,8 +69,7 @@ class ObjectLists:
     @classmethod
     def from_file(cls, path: PathLike) -> Self:
         """Read the lists from JSON."""
-        file = read_json(path, _File, "object list file")
-        check_format(path, file.format_version, FORMAT_VERSION)
+        file = read_stored(path, _File, "object list file", FORMAT_VERSION)
         try:
             return cls(file.lists, file.source)
         except InputError as error:

@@ -9,14 +9,13 @@ from pathlib import Path
 from vlnkit.disk import PathLike
 from vlnkit.errors import InputError, MissingFileError
 from vlnkit.files.annotations import read_items
-from vlnkit.files.boxes import Boxes
+from vlnkit.files.boxes import REVERIE_SOURCE, Boxes
 from vlnkit.world.episode import Item, Task
-from vlnkit.world.house import Houses
+from vlnkit.world.house import SIMULATOR, Houses
 
-SIMULATOR = "https://github.com/peteanderson80/Matterport3DSimulator"
 SOURCES = {
     "r2r": f"{SIMULATOR} (tasks/R2R)",
-    "reverie": "https://github.com/YuankaiQi/REVERIE (tasks/REVERIE/data)",
+    "reverie": REVERIE_SOURCE,
     "soon": "https://github.com/ZhuFengdaaa/SOON",
 }
 SPLIT_FILES = {
@@ -53,6 +52,8 @@ class DataRoot:
     """
 
     def __init__(self, path: PathLike, task: Task = "r2r", version: int = 1) -> None:
+        if task not in SOURCES:
+            raise InputError(f"There is no task {task!r}. Choose from {', '.join(SOURCES)}.")
         if version != 1 and (task, version) != ("reverie", 2):
             raise InputError(f"{task.upper()} has no data version {version}.")
         self.path = Path(path).expanduser()
@@ -83,7 +84,7 @@ class DataRoot:
     def boxes(self) -> Boxes:
         """REVERIE's object boxes."""
         own = ["REVERIE_v2/BBox", "REVERIE_v2/BBoxes.json"] if self.version == 2 else []
-        path = self.find("REVERIE's object boxes", own + BOX_FILES, f"Get them from {SOURCES['reverie']}.")
+        path = self.find("REVERIE's object boxes", own + BOX_FILES, f"Get them from {REVERIE_SOURCE}.")
         if own and path.parent.name != "REVERIE_v2":
             warnings.warn(f"REVERIE_v2 has no boxes of its own here, so {path} decides success.", stacklevel=1)
         return Boxes(path)
@@ -116,6 +117,7 @@ class DataRoot:
     def _checked(self, item: Item, owner: str) -> Item:
         house = self.houses[item.scan]
         house.trace(item.path, owner)
+        house.rows(item.target.viewpoints if item.target else (), owner)
         if item.target is None or item.target.id is None or item.target.viewpoints:
             return item
         target = self.boxes.targets(house).get(item.target.id)

@@ -5,22 +5,17 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-import msgspec
 import numpy as np
 
-from vlnkit.disk import PathLike, read_json, write_json
-from vlnkit.errors import InputError, MissingFileError, check_format
+from vlnkit.disk import PathLike, Stamped, read_stored, write_json
+from vlnkit.errors import InputError, MissingFileError
 from vlnkit.files.cache import cached
 
 FORMAT_VERSION = 1
 INDEX, ROWS = "store.json", "rows.bin"
 
 
-class _Stamp(msgspec.Struct):
-    format_version: int
-
-
-class _Index(_Stamp):
+class _Index(Stamped):
     kind: str
     dtype: Literal["<f2", "<f4"]
     width: int
@@ -40,8 +35,7 @@ class Store:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
-        check_format(path, read_json(self.path / INDEX, _Stamp, "feature store").format_version, FORMAT_VERSION)
-        index = read_json(self.path / INDEX, _Index, "feature store")
+        index = read_stored(self.path / INDEX, _Index, "feature store", FORMAT_VERSION)
         if index.kind != self.kind:
             raise InputError(f"{path} holds {index.kind} features, but {self.kind} features are needed here.")
         self.width, self.source = index.width, index.source

@@ -2,6 +2,10 @@
 
 import re
 
+from vlnkit.errors import InputError
+
+MOST_CHARACTERS = 10_000  # the longest instruction in the benchmarks has about a tenth of this
+
 _LETTER, _ALNUM = r"[^\W\d_]", r"[^\W_]"
 _CLITIC = rf"'(?:s|m|d|re|ve|ll)(?!{_LETTER})"
 _PART = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"
@@ -35,6 +39,11 @@ _SENTENCE_STARTS = re.compile(
 
 def tokenize(sentence: str) -> str:
     """Give a sentence's lower-case tokens, without punctuation, joined by spaces."""
+    if len(sentence) > MOST_CHARACTERS:
+        raise InputError(
+            f"The sentence that begins {sentence[:40]!r} has {len(sentence):,} characters. "
+            f"The limit is {MOST_CHARACTERS:,}."
+        )
     # After a single letter, a full stop ends the sentence only if a common first word follows.
     text = _SENTENCE_STARTS.sub(" ", sentence).lower().translate(_TYPOGRAPHY)
     tokens = []

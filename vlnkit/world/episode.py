@@ -9,6 +9,7 @@ from vlnkit.world.house import House
 from vlnkit.world.target import Direction, Target
 
 Task = Literal["r2r", "reverie", "soon"]
+MOST_STEPS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,11 @@ class Item:
         return len(self.path) > 1 or self.target is not None
 
     @property
+    def can_be_followed(self) -> bool:
+        """False if there is no instruction, or one of them is empty."""
+        return bool(self.instructions) and all(one.token_ids or (one.text or "").strip() for one in self.instructions)
+
+    @property
     def path_id(self) -> str:
         """The id without REVERIE's object part."""
         return self.id.split("_")[0] if self.task == "reverie" else self.id
@@ -59,6 +65,8 @@ class Episode:
         """Give the house's rows for a walk, which must begin at the start and follow edges."""
         if list(viewpoints[:1]) != [self.item.path[0]]:
             raise InputError(f"Episode {self.instr_id} must begin at its start viewpoint, {self.item.path[0]}.")
+        if len(viewpoints) > MOST_STEPS:
+            raise InputError(f"Episode {self.instr_id} has {len(viewpoints):,} steps. The limit is {MOST_STEPS:,}.")
         return house.trace(viewpoints, f"Episode {self.instr_id}")
 
 

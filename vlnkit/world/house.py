@@ -11,9 +11,10 @@ import msgspec
 import numpy as np
 
 from vlnkit.disk import PathLike, read_records
-from vlnkit.errors import InputError
+from vlnkit.errors import InputError, MissingFileError
 from vlnkit.world.geometry import COLUMNS, VIEW_ANGLE, VIEW_HEADINGS, direction, nearest_view, wrap
 
+SIMULATOR = "https://github.com/peteanderson80/Matterport3DSimulator"
 SUFFIX = "_connectivity.json"
 HALF_FIELD = math.radians(40)  # the simulator offers a neighbour in every view whose heading is this close
 
@@ -96,12 +97,16 @@ class House:
         except KeyError:
             raise InputError(f"House {self.name} has no viewpoint {viewpoint}.") from None
 
-    def trace(self, path: Sequence[str], owner: str) -> list[int]:
-        """Give the rows of a path that must follow edges. An error names ``owner``."""
+    def rows(self, viewpoints: Sequence[str], owner: str) -> list[int]:
+        """Give the rows of several viewpoints. An error names ``owner``."""
         try:
-            rows = [self.index(viewpoint) for viewpoint in path]
+            return [self.index(viewpoint) for viewpoint in viewpoints]
         except InputError as error:
             raise InputError(f"{owner}: {error}") from None
+
+    def trace(self, path: Sequence[str], owner: str) -> list[int]:
+        """Give the rows of a path that must follow edges. An error names ``owner``."""
+        rows = self.rows(path, owner)
         for here, there in pairwise(rows):
             if here != there and not self.adjacent[here, there]:
                 raise InputError(
@@ -186,7 +191,10 @@ class Houses(dict[str, House]):
         self.folder = Path(folder)
 
     def __missing__(self, name: str) -> House:
-        self[name] = House.from_file(self.folder / f"{name}{SUFFIX}")
+        try:
+            self[name] = House.from_file(self.folder / f"{name}{SUFFIX}")
+        except MissingFileError as error:
+            raise MissingFileError(f"{error} Each house needs one. Matterport's are at {SIMULATOR}.") from None
         return self[name]
 
     def names(self) -> list[str]:

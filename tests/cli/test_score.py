@@ -1,0 +1,100 @@
+import json
+
+import pytest
+
+from tests.world.drawn import connectivity, load, outline, save
+from vlnkit.cli.main import main
+
+ITEM = {"scan": "flat", "path_id": 5, "path": ["a", "e", "b", "c"], "heading": 0, "instructions": ["Go.", "Run."]}
+WALKS = [{"instr_id": "5_0", "trajectory": [["a"], ["b", "c", "f"]]}, {"instr_id": "5_1", "trajectory": [["a"]]}]
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """Score predictions in a root that holds the hand-drawn flat."""
+    save(tmp_path / "connectivity/flat_connectivity.json", connectivity())
+    save(tmp_path / "R2R/R2R_val_unseen.json", [ITEM])
+    save(tmp_path / "R2R/R2R_test.json", [ITEM | {"path": ["a"]}])
+
+    def run(predictions, *options):
+        main(["score", str(save(tmp_path / "walks.json", predictions)), "--root", str(tmp_path), *map(str, options)])
+        return capsys.readouterr()
+
+    return run
+
+
+def test_json_is_one_flat_object(run):
+    scores = json.loads(run(WALKS, "--task", "r2r", "--split", "val_unseen", "--json").out)
+    assert list(scores) == ["episodes", "tl", "ne", "osr", "sr", "spl", "ndtw", "sdtw", "cls"]
+    assert list(scores.values())[:6] == [2, 5, 5, 50, 50, 40]
+
+
+def test_the_table_a_subset_and_duets_spl(run):
+    rows = dict(line.split() for line in run(WALKS[:1], "--partial", "--spl-length", "annotated").out.splitlines())
+    assert (rows["episodes"], rows["spl"]) == ("1", "100.00")
+
+
+@pytest.mark.parametrize(
+    ("walks", "options", "message"),
+    [
+        (WALKS[:1], [], "missing 1 of 2 episodes: 5_1"),
+        ([{"instr_id": "5_0", "trajectory": ["a", "c"]}], ["--partial"], "Episode 5_0 steps from a to c"),
+        ([{"instr_id": "5_0"}], [], "missing required field `trajectory`"),
+        (WALKS, ["--split", "test"], "withheld"),
+        (WALKS, ["--split", "valunseen"], "Cannot find R2R's valunseen split"),
+    ],
+)
+def test_a_fault_gives_a_message_and_no_score(run, capsys, walks, options, message):
+    with pytest.raises(SystemExit, match="1"):
+        run(walks, "--json", *options)
+    output = capsys.readouterr()
+    assert message in output.err and not output.out
+
+
+def test_a_test_split_is_converted_without_a_score(run, tmp_path):
+    output = run(WALKS, "--split", "test", "--out", tmp_path / "out.json", "--json")
+    assert json.loads(output.out) == {"episodes": 2}
+    assert [step[0] for step in load(tmp_path / "out.json")[0]["trajectory"]] == ["a", "b", "c", "f"]
+
+
+@pytest.mark.parametrize(("version", "folder"), [(1, "REVERIE"), (2, "REVERIE_v2")])
+def test_duets_reverie_file_is_scored_and_converted(run, tmp_path, version, folder):
+    save(tmp_path / folder / "REVERIE_val_unseen.json", [ITEM | {"id": "5_7", "objId": 7, "instructions": ["Find."]}])
+    save(tmp_path / folder / "BBoxes.json", {"flat_f": {"7": {"visible_pos": [3]}}})
+    walk, options = WALKS[0] | {"instr_id": "5_7_0"}, ["--task", "reverie", "--version", version, "--json"]
+    output = run([walk | {"pred_objid": "7"}], *options, "--out", tmp_path / "out.json").out
+    assert json.loads(output) == {"episodes": 1, "tl": 10, "osr": 100, "sr": 100, "spl": 80, "rgs": 100, "rgspl": 80}
+    assert load(tmp_path / "out.json")[0]["predObjId"] == 7
+    assert run(load(tmp_path / "out.json"), *options).out == output
+    assert "names no object" in run([walk], *options).err
+
+
+def test_duets_soon_file_is_scored_and_converted_with_a_box_across_heading_zero(run, tmp_path):
+    boxes = [{"scan": "flat", "image_id": "c", "obj_name": "cup", "target": outline(0.1, 0)}]
+    item = {"instructions": [["", "", "", "", "A cup."]], "path": [["a", "b", "c"], ["f", "c"]], "bboxes": boxes}
+    save(tmp_path / "SOON/val_unseen_house.json", [item])
+    runs = {"0-0_0": ([["a"], ["e"], ["b", "c"]], 0.99), "0-1_0": ([["f"], ["c"]], 0.5)}
+    walks = [
+        {"instr_id": name, "trajectory": {"path": path, "obj_heading": [turns], "obj_elevation": [0.5]}}
+        for name, (path, turns) in runs.items()
+    ]
+    output = run(walks, "--task", "soon", "--json", "--out", tmp_path / "out.json").out
+    expected = {
+        "episodes": 2,
+        "tl": 7,
+        "ne": 0,
+        "osr": 100,
+        "sr": 100,
+        "spl": 250 / 3,
+        "det_sr": 50,
+        "det_spl": 100 / 3,
+    }
+    assert json.loads(output) == pytest.approx(expected)
+    assert run(load(tmp_path / "out.json"), "--task", "soon", "--json").out == output
+
+
+def test_a_third_partys_run_gets_the_scores_that_it_logged(real_root, capsys):
+    file = real_root / "predictions/navgpt/submit_R2R_val_unseen_instr.json"
+    main(["score", str(file), "--root", str(real_root), "--partial"])
+    logged = "episodes 100 tl 18.35 ne 7.46 osr 46.00 sr 21.00 spl 13.78 ndtw 32.82 sdtw 14.81 cls 32.82"
+    assert capsys.readouterr().out.split() == logged.split()

@@ -1,0 +1,58 @@
+import os
+
+import pytest
+
+from vlnkit import InputError
+from vlnkit.disk import atomic, read_json, read_records, write_json
+from vlnkit.files.cache import cached
+
+
+@pytest.mark.parametrize("content", [b'[{"a":1},{"a":2}]', b'\xef\xbb\xbf{"a":1}\r\n\r\n{"a":"2"}\r\n'])
+def test_a_list_and_lines_saved_on_windows_read_alike(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    assert read_records(tmp_path / "file", dict[str, int], "table") == [{"a": 1}, {"a": 2}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[]".encode("utf-16"), "not UTF-8"),
+        (b'[{"a":1},{"a"', "not a valid table: .*truncated"),
+        (b'{"a":1}\n{"a":[]}', "line 2, is not a valid table"),
+        (b"", "is empty"),
+        (b'{\n "a": 1\n}', "holds one JSON object, but a table is a list"),
+    ],
+)
+def test_an_unreadable_file_is_explained(tmp_path, content, message):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_records(tmp_path / "file", dict[str, int], "table")
+
+
+def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    write_json(tmp_path / "file", [1])
+    with pytest.raises(KeyboardInterrupt), atomic(tmp_path / "file") as staged:
+        staged.write_text("[2")
+        raise KeyboardInterrupt
+    assert read_json(tmp_path / "file", list, "list") == [1]
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="device or a pipe"):
+        write_json(tmp_path / "pipe", [])
+
+
+def test_the_cache_builds_again_only_for_a_new_source_or_setting(tmp_path):
+    source, built = tmp_path / "source", []
+
+    def fetch(setting):
+        return cached("copy", [tmp_path], setting, lambda out: built.append(write_json(out, source.read_text())))
+
+    source.write_text("old")
+    assert fetch(1) == fetch(1) != fetch(2)
+    source.write_text("newer")
+    assert fetch(1).read_text().strip() == '"newer"'
+    assert len(built) == 3
