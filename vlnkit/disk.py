@@ -1,6 +1,7 @@
 """Typed JSON in, atomic files out."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -35,11 +36,20 @@ def read_text(path: PathLike) -> str:
 def decode_json(text: str, schema: type[T], source: PathLike, kind: str) -> T:
     """Parse ``text``, which came from ``source`` and should be a ``kind`` (said in the error if it is not)."""
     if not text or text.isspace():
-        raise InputError(f"{source} is empty, but should be a {kind}.")
+        raise InputError(f"{source} is empty, but should be a valid {kind}.")
     try:
         return msgspec.json.decode(text, type=schema, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{source} is not a valid {kind}: {error}.") from None
+        raise InputError(f"{source} is not a valid {kind}: {_with_line(str(error), text)}.") from None
+
+
+def _with_line(message: str, text: str) -> str:
+    """Replace the byte offset in a parser's message by the line, and the text found there."""
+    if not (offset := re.search(r"\(byte (\d+)\)", message)):
+        return message
+    before = text.encode()[: int(offset[1])].decode(errors="ignore")
+    line, found = before.count("\n") + 1, text[len(before) : len(before) + 20]
+    return f"{message[: offset.start()]}on line {line}, at {found!r}"
 
 
 def read_json(path: PathLike, schema: type[T], kind: str) -> T:
@@ -60,7 +70,7 @@ def read_records(path: PathLike, schema: type[T], kind: str) -> list[T]:
     if not text.lstrip().startswith("{"):
         return decode_json(text, list[schema], path, kind)  # type: ignore[valid-type]
     if not text.lstrip().partition("\n")[0].rstrip().endswith("}"):
-        raise InputError(f"{path} holds one JSON object, but a {kind} is a list of them, or one on each line.")
+        raise InputError(f"{path} holds one JSON object, but a valid {kind} is a list of them, or one on each line.")
     lines = enumerate(text.split("\n"), start=1)
     return [decode_json(line, schema, f"{path}, line {number},", kind) for number, line in lines if line.strip()]
 

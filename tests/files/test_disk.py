@@ -20,7 +20,8 @@ def test_a_list_and_lines_saved_on_windows_read_alike(tmp_path, content):
         (b'[{"a":1},{"a"', "not a valid table: .*truncated"),
         (b'{"a":1}\n{"a":[]}', "line 2, is not a valid table"),
         (b"", "is empty"),
-        (b'{\n "a": 1\n}', "holds one JSON object, but a table is a list"),
+        (b'{\n "a": 1\n}', "holds one JSON object, but a valid table is a list"),
+        ('[{"é": 1},\n{"a": NaN}]'.encode(), "invalid character on line 2, at 'NaN"),
     ],
 )
 def test_an_unreadable_file_is_explained(tmp_path, content, message):

@@ -16,6 +16,7 @@ PANORAMA = [["Chairs", "a chair", "lamp"], ["chair", "lamps", "wall"], ["lamp"]]
         ("shelves", "shelf"),
         ("couches", "couch"),
         ("vases", "vase"),
+        ("De\u0301cor", "décor"),
         ("glass", "glass"),
         ("white walls", None),
         ("a", None),

@@ -1,5 +1,6 @@
 """Read and write annotation files: the official ones, DUET's ``*_enc.json``, and its jsonl."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
@@ -71,8 +72,8 @@ def _items(record: _Record, number: int, task: Task) -> Iterator[Item]:
         name = _required(record.path_id, "path_id") + (f"_{target.id}" if target else "")
     else:
         name = _required(record.id, "id")
-    if record.heading is None:
-        raise InputError("has no 'heading'.")
+    if record.heading is None or not math.isfinite(record.heading):
+        raise InputError("has no 'heading' in radians.")
     scan = _required(record.scan, "scan")
     yield Item(task, name, scan, _path(record.path), record.heading, _instructions(record), target)
 

@@ -58,10 +58,11 @@ class FeatureStore(Store):
 def _read_tsv(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(track(file, f"Converting {path.name}"), start=1):
-            if not line.strip() or line.startswith("scanId\t"):
+            fields = line.replace('"', "").strip().split("\t")  # the csv module refuses fields as long as these
+            if fields[0] in ("", "scanId"):
                 continue
             try:
-                scan, viewpoint, *_, encoded = line.strip().split("\t")
+                scan, viewpoint, *_, encoded = fields
                 views = np.frombuffer(base64.b64decode(encoded), "<f4").reshape(VIEWS, -1)
             except ValueError as error:
                 raise InputError(

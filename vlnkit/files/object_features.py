@@ -71,7 +71,8 @@ class ObjectStore(Store):
     def objects(self, scan: str, viewpoint: str, most: int | None = None) -> Objects:
         """Give the first ``most`` objects at a viewpoint."""
         span = self.spans.get(f"{scan}_{viewpoint}", slice(0))
-        return Objects(*(part[span][:most] for part in (self._ids, self.rows, self._directions, self._sizes)))
+        tables = (table[span][:most] for table in (self.rows, self._directions, self._sizes))
+        return Objects(self._ids[span][:most], *tables)
 
     def require(self, house: House) -> None:
         """Warn of a house with no objects at all, which more likely means that the file is for other houses."""

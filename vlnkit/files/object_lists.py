@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -32,7 +33,8 @@ class _File(Stamped):
 @cache
 def normalize_name(name: str) -> str | None:
     """Give a name in lower case, singular and without articles. None for walls, floors and ceilings."""
-    words = [word for word in re.findall(r"[^\W_]+(?:['-][^\W_]+)*", name.casefold()) if word not in ARTICLES]
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    words = [word for word in re.findall(r"[^\W_]+(?:['-][^\W_]+)*", folded) if word not in ARTICLES]
     if not words:
         return None
     noun = words[-1]

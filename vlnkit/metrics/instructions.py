@@ -34,7 +34,7 @@ def score_instructions(
     written, expected = {}, {}
     for row, (sentence, texts) in enumerate(zip(sentences, references, strict=True)):
         written[row], expected[row] = [tokenize(sentence)], [tokenize(text) for text in texts]
-    scores = {}
+    scores: dict[str, float] = {}
     if "bleu" in metrics:
         bleu = Bleu(4).compute_score(expected, written, verbose=0)[0]
         scores |= {f"bleu_{order}": value for order, value in enumerate(bleu, start=1)}
@@ -66,7 +66,7 @@ def diversity(sentences: Sequence[str]) -> dict[str, float]:
 
 def group_references(items: Sequence[Item], by: Grouping = "item") -> dict[str, list[str]]:
     """Give each item's references: its own, or those of every item on its path."""
-    groups = defaultdict(list)
+    groups: dict[str, list[str]] = defaultdict(list)
     for item in items:
         groups[item.id if by == "item" else item.path_id] += item.references
     return {item.id: groups[item.id if by == "item" else item.path_id] for item in items}

@@ -62,6 +62,8 @@ class House:
         self._indices = {viewpoint: index for index, viewpoint in enumerate(viewpoints)}
         if len(self._indices) != len(viewpoints):
             raise InputError(f"House {name} lists a viewpoint twice. Give each viewpoint its own id.")
+        if not np.isfinite(positions).all():
+            raise InputError(f"House {name} has a position that is not a finite number.")
 
     @classmethod
     def from_file(cls, path: PathLike) -> Self:
