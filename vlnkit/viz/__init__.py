@@ -1,1 +1,5 @@
-"""Drawings and the HTML report."""
+"""Top-down maps and the HTML report."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
