@@ -12,6 +12,13 @@ from vlnkit.world.house import House
 Table = Mapping[str, Mapping[str, float]]  # from a row's name to its scores
 
 HEADINGS = {
+    "episodes": "Episodes",
+    "tl": "TL (m)",
+    "ne": "NE (m)",
+    "ndtw": "nDTW",
+    "cider": "CIDEr",
+    "unique": "Unique share",
+}
     "ndtw": "nDTW",
     "cider": "CIDEr",
     "episodes": "Episodes",
