@@ -19,13 +19,6 @@ HEADINGS = {
     "cider": "CIDEr",
     "unique": "Unique share",
 }
-    "ndtw": "nDTW",
-    "cider": "CIDEr",
-    "episodes": "Episodes",
-    "tl": "TL (m)",
-    "ne": "NE (m)",
-    "unique": "Unique",
-}
 STYLE = """
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif; }
 body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
