@@ -1,0 +1,114 @@
+"""What lasts for one rollout: the instructions' encodings, the nodes' embeddings, and a subclass's own state."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vlnkit.agent.packing import Packing, join_padded, to_tensor
+from vlnkit.agent.steps import STOP, Steps
+from vlnkit.data.batch import Batch
+
+Mode = Literal["greedy", "sample", "teacher"]
+
+
+class Text:
+    """A batch's encoded instructions. Each layer projects them to keys and values once, not at every step.
+
+    Attributes:
+        states: ``[episodes, tokens, H]``.
+        mask: True for real tokens, ``[episodes, tokens]``.
+    """
+
+    def __init__(self, states: Tensor, mask: np.ndarray | Tensor) -> None:
+        self.states = states
+        self.mask = mask.bool().cpu().numpy() if isinstance(mask, Tensor) else mask
+        self.packing = Packing.of_mask(self.mask, states.device)
+        self._tokens = self.packing.pack(states)
+        self._projected: dict[nn.Module, tuple[np.ndarray, Tensor, Tensor]] = {}
+
+    def project(self, key_value: nn.Module, episodes: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Give some episodes' keys and values, and the bias that hides their padding. ``episodes`` must ascend."""
+        if key_value not in self._projected or not set(episodes.tolist()) <= set(
+            self._projected[key_value][0].tolist()
+        ):
+            everyone = np.arange(len(self.mask))
+            self._projected[key_value] = everyone, self.packing.pad(key_value(self._tokens)), self.packing.key_bias
+        held, memory, bias = self._projected[key_value]
+        if len(episodes) < len(held):  # finished episodes leave, and take their padding with them
+            rows = to_tensor(np.searchsorted(held, episodes), memory.device)
+            length = self.mask[episodes].nonzero()[1].max() + 1
+            memory, bias = memory[:, :length].index_select(0, rows), bias[..., :length].index_select(0, rows)
+            self._projected[key_value] = episodes, memory, bias
+        return memory, bias
+
+
+class Sightings:
+    """Embeds each map node from the panoramas so far.
+
+    A visited node is the mean of its own panorama, and an unvisited one the mean of the candidate tokens that
+    showed it. With ``routes``, a visited node also keeps how it looked on the way there, and "stop" is the
+    current node.
+    """
+
+    def __init__(self, episodes: int, routes: bool) -> None:
+        self.routes = routes
+        # For each episode and step, the agent's own node and then its candidates: slots, and rows of the bank.
+        self._slots, self._rows = np.zeros((2, episodes, 0, 0), int)
+        self._bank: Tensor | None = None
+
+    def update(self, steps: Steps, tokens: Tensor, mask: np.ndarray) -> Tensor:
+        """Add the decisions' panoramas, ``[D, L, H]``, and give their maps' nodes, ``[D, N, H]``."""
+        device, slots = tokens.device, np.hstack([steps.here[:, None], steps.candidates])
+        means = tokens.sum(dim=1, keepdim=True) / to_tensor(mask.sum(axis=1)[:, None, None], device)
+        seen = Packing.of_mask(slots > 0, device).pack(torch.cat([means, tokens[:, : slots.shape[1] - 1]], dim=1))
+        before = 0 if self._bank is None else len(self._bank)
+        self._bank = seen if self._bank is None else torch.cat([self._bank, seen])
+
+        room = np.empty((0, steps.time.max() + 1, slots.shape[1]))
+        self._slots, self._rows = join_padded([self._slots, room]), join_padded([self._rows, room])
+        self._slots[steps.episode, steps.time, : slots.shape[1]] = slots
+        self._rows[steps.episode, steps.time, : slots.shape[1]] = before + (slots > 0).cumsum().reshape(slots.shape) - 1
+
+        nodes, rows, weights = self._shares(steps)
+        shares = self._bank.index_select(0, to_tensor(rows, device)) * to_tensor(weights, device)[:, None]
+        embeddings = shares.new_zeros(steps.known.size, shares.shape[1]).index_add_(0, to_tensor(nodes, device), shares)
+        return embeddings.unflatten(0, steps.known.shape)
+
+    def _shares(self, steps: Steps) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """List which row of the bank adds to which flattened node, with what weight."""
+        slots, size = self._slots[steps.episode], steps.known.shape[1]
+        past = np.arange(slots.shape[1])[:, None] <= steps.time[:, None, None]
+        decision, time, column = np.nonzero((slots > 0) & past)
+        slot = slots[decision, time, column]
+        visit, own = steps.visit[decision, slot], column == 0
+        used = own | (visit == 0) | (self.routes & (time < visit))
+        nodes, rows, own = (
+            (decision * size + slot)[used],
+            self._rows[steps.episode[decision], time, column][used],
+            own[used],
+        )
+        weights = np.where(own, 1.0, 1 / np.bincount(nodes, ~own)[nodes].clip(min=1))
+        if not self.routes:
+            return nodes, rows, weights
+        current = nodes % size == steps.here[nodes // size]
+        stops = nodes[current] // size * size + STOP
+        return np.append(nodes, stops), np.append(rows, rows[current]), np.append(weights, weights[current])
+
+
+@dataclass
+class Context:
+    """One rollout's state, which every hook is given.
+
+    Attributes:
+        memory: Free for a subclass's own state. Index it by ``steps.episode``, since finished episodes drop out.
+    """
+
+    batch: Batch
+    mode: Mode
+    text: Text
+    sightings: Sightings
+    memory: dict[Any, Any] = field(default_factory=dict)
+    encoded_poses: dict[tuple[str, str, int], Tensor] = field(default_factory=dict, repr=False)

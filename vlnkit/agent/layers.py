@@ -1,0 +1,146 @@
+"""Transformer layers over packed tokens."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vlnkit.agent.packing import Packing
+
+EPSILON = 1e-12
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    """What the layers of one stack share."""
+
+    width: int
+    heads: int
+    feed_forward: int
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    norm_first: bool = False
+    epsilon: float = EPSILON
+
+    def norm(self) -> nn.LayerNorm:
+        """Make a layer norm."""
+        return nn.LayerNorm(self.width, self.epsilon)
+
+    def projection(self, inputs: int) -> nn.Sequential:
+        """Make a normalised projection into the stack's width."""
+        return nn.Sequential(nn.Linear(inputs, self.width), self.norm())
+
+    def head(self, outputs: int = 1, inputs: int | None = None) -> nn.Sequential:
+        """Make a two-layer classifier."""
+        hidden = nn.Linear(inputs or self.width, self.width)
+        return nn.Sequential(hidden, nn.ReLU(), self.norm(), nn.Linear(self.width, outputs))
+
+
+class Dropout(nn.Dropout):
+    """Dropout that, on a CPU, cuts each 64 random bits into four draws. Torch's own draws are slow there."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and 0 < self.p < 1 and values.is_cpu):
+            return super().forward(values)
+        bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: values.numel()].view(values.shape)
+        # Clamping the draws to 0 or 1 is vectorised, and comparing them is not.
+        threshold = min(round(self.p * 2**16) - 2**15, 2**15 - 2)
+        kept = draws.clamp_(threshold, threshold + 1).sub_(threshold).to(values.dtype)
+        return values * kept.mul_(1 / (1 - self.p))
+
+
+class Block(nn.Module):
+    """The residual connection, with the norm before or after it."""
+
+    def __init__(self, shape: LayerShape, inner: int) -> None:
+        super().__init__()
+        self.shape = shape
+        self.out = nn.Linear(inner, shape.width)
+        self.norm = shape.norm()
+        self.dropout = Dropout(shape.dropout)
+
+    def enter(self, tokens: Tensor) -> Tensor:
+        """Give what the block reads."""
+        return self.norm(tokens) if self.shape.norm_first else tokens
+
+    def leave(self, tokens: Tensor, inner: Tensor) -> Tensor:
+        """Add the block's result to the tokens."""
+        tokens = tokens + self.dropout(self.out(inner))
+        return tokens if self.shape.norm_first else self.norm(tokens)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+        """Run multi-head attention on ``[groups, length, width]``."""
+        query, key, value = (part.unflatten(2, (self.shape.heads, -1)).transpose(1, 2) for part in (query, key, value))
+        dropout = self.shape.attention_dropout if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
+        return mixed.transpose(1, 2)
+
+
+class FeedForward(Block):
+    def __init__(self, shape: LayerShape) -> None:
+        super().__init__(shape, shape.feed_forward)
+        self.up = nn.Linear(shape.width, shape.feed_forward)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.leave(tokens, functional.gelu(self.up(self.enter(tokens))))
+
+
+class SelfAttention(Block):
+    def __init__(self, shape: LayerShape) -> None:
+        super().__init__(shape, shape.width)
+        self.query_key_value = nn.Linear(shape.width, 3 * shape.width)
+
+    def forward(self, tokens: Tensor, packing: Packing, bias: Tensor, kept: Packing | None = None) -> Tensor:
+        """Mix each group's tokens. Only those in ``kept`` come out."""
+        query, key, value = packing.pad(self.query_key_value(self.enter(tokens))).chunk(3, dim=2)
+        mixed = (kept or packing).pack(self.attend(query, key, value, bias)).flatten(1)
+        return self.leave(kept.pack(packing.pad(tokens)) if kept else tokens, mixed)
+
+
+class CrossAttention(Block):
+    def __init__(self, shape: LayerShape) -> None:
+        super().__init__(shape, shape.width)
+        self.query = nn.Linear(shape.width, shape.width)
+        self.key_value = nn.Linear(shape.width, 2 * shape.width)
+
+    def forward(self, tokens: Tensor, packing: Packing, memory: Tensor, bias: Tensor) -> Tensor:
+        """Let each group read its ``memory``: another sequence after ``key_value``, ``[groups, length, 2 * width]``."""
+        key, value = memory.chunk(2, dim=2)
+        mixed = self.attend(packing.pad(self.query(self.enter(tokens))), key, value, bias)
+        return self.leave(tokens, packing.pack(mixed).flatten(1))
+
+
+class EncoderLayer(nn.Module):
+    """Self-attention, then a feed-forward block."""
+
+    def __init__(self, shape: LayerShape) -> None:
+        super().__init__()
+        self.attention, self.feed_forward = SelfAttention(shape), FeedForward(shape)
+
+    def forward(self, tokens: Tensor, packing: Packing, bias: Tensor, kept: Packing | None = None) -> Tensor:
+        return self.feed_forward(self.attention(tokens, packing, bias, kept))
+
+
+class Encoder(nn.Module):
+    """A stack of layers, which may be empty."""
+
+    def __init__(self, shape: LayerShape, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(layers))
+        self.norm = nn.LayerNorm(shape.width, EPSILON) if shape.norm_first and layers else nn.Identity()
+
+    def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
+        for layer in self.layers:
+            tokens = layer(tokens, packing, packing.key_bias)
+        return self.norm(tokens)
+
+
+def initialise(module: nn.Module) -> None:
+    """Start a module's layers as BERT does. Narrow stacks get larger weights, so that signals pass as well."""
+    for part in module.modules():
+        if isinstance(part, nn.Linear | nn.Embedding):
+            nn.init.normal_(part.weight, std=0.02 * (768 / max(part.weight.shape[-1], 128)) ** 0.5)
+        if isinstance(part, nn.Linear):
+            nn.init.zeros_(part.bias)

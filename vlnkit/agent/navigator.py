@@ -1,0 +1,270 @@
+"""The follower's network, and the hooks through which a rollout calls it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vlnkit.agent.context import Context, Mode, Sightings, Text
+from vlnkit.agent.contrast import PartialContrastModule
+from vlnkit.agent.expert import next_on_path, pseudo_demonstrator
+from vlnkit.agent.layers import LayerShape
+from vlnkit.agent.panoramas import Panoramas
+from vlnkit.agent.policy import Policy
+from vlnkit.agent.rollout import Rollout, replay, walk
+from vlnkit.agent.steps import STOP, Scores, Steps
+from vlnkit.agent.text import BERT, PretrainedTextEncoder, TextEncoder, Vocabulary
+from vlnkit.agent.views import ViewEncoder
+from vlnkit.data.batch import Batch
+from vlnkit.data.scenes import Scenes
+from vlnkit.errors import InputError
+from vlnkit.training.module import VLNModule
+
+HEAD_WIDTH = 64
+STEP_LIMITS = {"soon": 20}
+STEP_HOOKS = ("encode_views", "update_map", "score")
+PARTS = ("text_encoder", "contrast", "view_encoder", "policy")
+
+
+class Navigator(VLNModule):
+    """DUET's policy (Chen et al., 2022). The defaults are the paper's sizes.
+
+    Args:
+        feature_size: The width of the view features.
+        object_feature_size: The width of the object features. With 0 the agent sees and chooses no objects.
+        hidden_size: The width of every layer.
+        num_heads: Attention heads. By default ``hidden_size / 64``.
+        feed_forward_size: By default ``4 * hidden_size``.
+        text_layers: Layers over the instruction, after ``text_model`` if there is one.
+        panorama_layers: Layers over each panorama. May be 0.
+        map_layers: Layers of the global branch. With 0 it is left out.
+        local_layers: Layers of the local branch. With 0 it is left out.
+        norm_first: Put the norm before each block of the text layers and the branches, instead of after it.
+        view_layout: ``views`` makes a token of each of the 36 views. ``sectors`` makes one of each of the 12
+            headings, from its mean over the elevations and those of the headings beside it.
+        route_nodes: Let map nodes keep how they looked on the way there, and their offset from the start.
+        contrast_module: Whether the views pass through the Partial Contrast Module.
+        text_model: A Hugging Face encoder to read the instruction. By default the agent's own BERT does.
+        freeze_text_model: Leave ``text_model`` as it is, and encode each instruction only once.
+        tokenizer: By default ``text_model``'s, or uncased BERT's.
+        vocab_size: Words in the agent's own BERT.
+        text_positions: Positions in the agent's own BERT.
+        max_tokens: Where instructions are cut.
+        step_embeddings: How many steps the map can number.
+        step_limit: Decisions in an episode. By default 15, and 20 on SOON.
+        dropout: Dropout between layers.
+        attention_dropout: Dropout on attention weights. By default ``dropout``.
+        feature_dropout: Dropout on view and object features.
+    """
+
+    kind = "follower"
+    architecture = (
+        *("feature_size", "object_feature_size", "hidden_size", "num_heads", "feed_forward_size", "text_layers"),
+        *("panorama_layers", "map_layers", "local_layers", "norm_first", "view_layout", "route_nodes"),
+        *("text_model", "tokenizer", "vocab_size", "text_positions", "step_embeddings"),
+    )
+    hparams: Any
+
+    def __init__(
+        self,
+        feature_size: int = 768,
+        object_feature_size: int = 0,
+        hidden_size: int = 768,
+        num_heads: int | None = None,
+        feed_forward_size: int | None = None,
+        text_layers: int = 9,
+        panorama_layers: int = 2,
+        map_layers: int = 4,
+        local_layers: int = 4,
+        norm_first: bool = False,
+        view_layout: Literal["views", "sectors"] = "views",
+        route_nodes: bool = False,
+        contrast_module: bool = True,
+        text_model: str | None = None,
+        freeze_text_model: bool = True,
+        tokenizer: str | None = None,
+        vocab_size: int = 30522,
+        text_positions: int = 512,
+        max_tokens: int = 200,
+        step_embeddings: int = 100,
+        step_limit: int | None = None,
+        dropout: float = 0.1,
+        attention_dropout: float | None = None,
+        feature_dropout: float = 0.4,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.keep_settings()
+        self.feature_size, self.object_feature_size = feature_size, object_feature_size
+        if hidden_size < 1 or hidden_size % (num_heads or HEAD_WIDTH):
+            raise InputError(f"Set num_heads to a number that divides the hidden size, {hidden_size}.")
+        if max(map_layers, local_layers) < 1 or (object_feature_size and local_layers < 1):
+            raise InputError("The agent needs map_layers or local_layers, and local_layers to choose objects.")
+        if step_limit is not None and not 0 < step_limit < step_embeddings:
+            raise InputError(f"step_limit must lie between 1 and {step_embeddings - 1}. Raise step_embeddings.")
+        if view_layout not in ("views", "sectors"):
+            raise InputError(f"view_layout is {view_layout!r}. Choose views or sectors.")
+        self.shape = LayerShape(
+            hidden_size,
+            num_heads or hidden_size // HEAD_WIDTH,
+            feed_forward_size or 4 * hidden_size,
+            dropout,
+            dropout if attention_dropout is None else attention_dropout,
+            norm_first,
+        )
+        self.text_encoder = self.build_text_encoder()
+        self.contrast = self.build_contrast()
+        self.view_encoder = self.build_view_encoder()
+        self.policy = self.build_policy()
+
+    def build_text_encoder(self) -> nn.Module:
+        """Make the module that turns a list of instructions into states ``[episodes, tokens, H]`` and their mask."""
+        given = self.hparams
+        vocabulary = Vocabulary(
+            given.tokenizer or given.text_model or BERT, min(given.max_tokens, given.text_positions)
+        )
+        if given.text_model:
+            options = (given.text_model, given.freeze_text_model, given.text_positions)
+            return PretrainedTextEncoder(self.shape, given.text_layers, vocabulary, *options)
+        return TextEncoder(self.shape, given.text_layers, vocabulary, given.vocab_size, given.text_positions)
+
+    def build_contrast(self) -> nn.Module:
+        """Make the Partial Contrast Module, from ``[..., feature_size]`` to the same shape."""
+        return PartialContrastModule(self.feature_size) if self.hparams.contrast_module else nn.Identity()
+
+    def build_view_encoder(self) -> nn.Module:
+        """Make the panorama encoder."""
+        given, sizes = self.hparams, (self.feature_size, self.object_feature_size)
+        return ViewEncoder(self.shape, given.panorama_layers, given.view_layout, *sizes, given.feature_dropout)
+
+    def build_policy(self) -> nn.Module:
+        """Make the branches and their heads."""
+        given, objects = self.hparams, self.object_feature_size > 0
+        return Policy(
+            self.shape, given.map_layers, given.local_layers, given.step_embeddings, given.route_nodes, objects
+        )
+
+    def encode_text(self, batch: Batch) -> tuple[Tensor, np.ndarray | Tensor]:
+        """Give the instructions' states ``[episodes, tokens, H]``, and True for the real tokens. Called once."""
+        return self.text_encoder([episode.instruction for episode in batch.episodes])
+
+    def encode_views(self, context: Context, steps: Steps, panoramas: Panoramas) -> Tensor:
+        """Give each decision's panorama tokens, ``[D, L, H]``."""
+        return self.view_encoder(panoramas, self.contrast)
+
+    def update_map(self, context: Context, steps: Steps, panoramas: Panoramas, views: Tensor) -> Tensor:
+        """Take in the new panoramas, and give the embedding of each decision's map nodes, ``[D, N, H]``."""
+        padding = torch.as_tensor(~panoramas.mask[..., None]).to(views.device, non_blocking=True)
+        return context.sightings.update(steps, views.masked_fill(padding, 0), panoramas.mask)
+
+    def score(self, context: Context, steps: Steps, panoramas: Panoramas, views: Tensor, nodes: Tensor) -> Scores:
+        """Give each decision's logits."""
+        return self.policy(context.text, steps, panoramas, views, nodes)
+
+    def choose(self, context: Context, steps: Steps, scores: Scores) -> Tensor:
+        """Give the slot that each agent picks in a greedy or sampled rollout, ``[D]``."""
+        logits = scores.logits.detach()
+        if context.mode == "sample":  # the Gumbel-max trick, which an overflow in half precision cannot crash
+            logits = logits - torch.empty_like(logits).exponential_().clamp_(min=1e-30).log_()
+        return logits.argmax(dim=1)
+
+    def expert(self, context: Context, steps: Steps) -> np.ndarray:
+        """Give the slot that each agent should pick, ``[D]``. A training walk ends where this is STOP."""
+        on_path = context.mode == "teacher" and context.batch.episodes[0].item.task == "r2r"
+        return (next_on_path if on_path else pseudo_demonstrator)(context.batch, steps)
+
+    @property
+    def independent_steps(self) -> bool:
+        """Whether a known walk's steps may be scored in one pass, and equal panoramas encoded once.
+
+        False as soon as a hook or a module that runs at each step is not vlnkit's own. A subclass that keeps no
+        state between steps, and whose panoramas do not read the text, may set this to True.
+        """
+        hooks = [getattr(getattr(self, name), "__func__", None) is getattr(Navigator, name) for name in STEP_HOOKS]
+        modules = [module for name in PARTS[1:] for module in getattr(self, name).modules()]
+        return all(hooks) and all(map(_is_stock, modules))
+
+    def begin(self, batch: Batch, mode: Mode) -> Context:
+        """Start a rollout."""
+        self.check_scenes(batch.scenes)
+        return Context(batch, mode, Text(*self.encode_text(batch)), Sightings(len(batch), self.hparams.route_nodes))
+
+    def rollout(self, batch: Batch, mode: Mode = "greedy", moves: Sequence[Sequence[str]] | None = None) -> Rollout:
+        """Walk a batch's episodes. This needs no Trainer.
+
+        Args:
+            batch: From a DataModule, such as ``data.batch("val_unseen")[:8]``.
+            mode: ``greedy`` takes the best choice, ``sample`` draws one, and ``teacher`` takes the expert's.
+            moves: For each episode, the viewpoints to go to in turn, whatever the mode would choose.
+        """
+        if mode not in ("greedy", "sample", "teacher") or not len(batch):
+            raise InputError("A rollout needs at least one episode, and the mode greedy, sample or teacher.")
+        context, independent = self.begin(batch, mode), self.independent_steps
+        at_once = independent and (mode == "teacher" or moves is not None)
+        share_views = independent and not self.training and not torch.is_grad_enabled()
+        scores: list[Scores] = []
+        labels: list[np.ndarray] = []
+
+        def next_slots(steps: Steps) -> np.ndarray:
+            if not at_once:
+                scores.append(self._decide(context, steps, share_views))
+            if mode != "greedy":
+                labels.append(np.asarray(self.expert(context, steps)))
+            if moves is not None:
+                return replay(batch, steps, moves)
+            if mode == "teacher":
+                return labels[-1]
+            slots = self.choose(context, steps, scores[-1]).cpu().numpy()
+            return np.where(labels[-1] == STOP, STOP, slots) if labels else slots
+
+        maps, history = walk(batch, self.limit_for(batch), next_slots)
+        steps = Steps.join(history)
+        if at_once:
+            scores.append(self._decide(context, steps, share_views))
+        return Rollout(context, steps, np.concatenate(labels) if labels else None, scores, maps)
+
+    def forward(self, batch: Batch) -> Rollout:
+        """Follow each instruction greedily."""
+        return self.rollout(batch)
+
+    def look(self, batch: Batch, steps: Steps) -> Panoramas:
+        """Give what the agents see at these decisions."""
+        return Panoramas(batch, steps, self.hparams.view_layout, self.object_feature_size > 0, self.device)
+
+    def limit_for(self, batch: Batch) -> int:
+        """Give the most decisions in one of this batch's episodes."""
+        usual = STEP_LIMITS.get(batch.episodes[0].item.task, 15)
+        return self.hparams.step_limit or min(usual, self.hparams.step_embeddings - 1)
+
+    def check_scenes(self, scenes: Scenes) -> None:
+        super().check_scenes(scenes)
+        if self.object_feature_size and scenes.object_store is None:
+            raise InputError("The agent chooses objects, but the data has none. Give the DataModule object_features.")
+        if scenes.object_feature_size != self.object_feature_size:
+            raise InputError(
+                f"The model's object_feature_size is {self.object_feature_size}, but the data gives object features "
+                f"of width {scenes.object_feature_size}. Set object_feature_size alike on both."
+            )
+
+    def _decide(self, context: Context, steps: Steps, share_views: bool) -> Scores:
+        panoramas = self.look(context.batch, steps)
+        views = (self._shared_views if share_views else self.encode_views)(context, steps, panoramas)
+        return self.score(context, steps, panoramas, views, self.update_map(context, steps, panoramas, views))
+
+    def _shared_views(self, context: Context, steps: Steps, panoramas: Panoramas) -> Tensor:
+        """Encode only the panoramas that no agent of this rollout has seen from the same pose."""
+        encoded = context.encoded_poses
+        fresh = {pose: row for row, pose in enumerate(panoramas.poses) if pose not in encoded}
+        if fresh:
+            part = steps[np.array([*fresh.values()])]
+            seen = self.look(context.batch, part)
+            views, lengths = self.encode_views(context, part, seen), seen.mask.sum(axis=1)
+            encoded |= {pose: tokens[:length] for pose, tokens, length in zip(fresh, views, lengths, strict=True)}
+        return panoramas.packing.pad(torch.cat([encoded[pose] for pose in panoramas.poses]))
+
+
+def _is_stock(module: nn.Module) -> bool:
+    hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return type(module).__module__.startswith(("vlnkit.", "torch.nn.")) and not hooked

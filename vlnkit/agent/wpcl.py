@@ -1,0 +1,213 @@
+"""The follower as a LightningModule: WPCL's objective on DUET's policy."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.optim import Optimizer
+
+from vlnkit.agent.contrast import (
+    PartialContrastModule,
+    histories,
+    object_feature_count,
+    partial_info_nce,
+    require_object_lists,
+)
+from vlnkit.agent.duet import duet_settings
+from vlnkit.agent.expert import object_labels
+from vlnkit.agent.navigator import PARTS, Navigator
+from vlnkit.agent.packing import to_tensor
+from vlnkit.agent.rollout import Rollout
+from vlnkit.agent.steps import NO_LABEL
+from vlnkit.agent.weights import Weights
+from vlnkit.data.batch import Batch
+from vlnkit.data.modules import VLNDataModule
+from vlnkit.disk import PathLike
+from vlnkit.errors import InputError
+from vlnkit.files.predictions import write_trajectories
+from vlnkit.metrics.modules import NavigationScores
+from vlnkit.training.checkpoints import read_weights
+from vlnkit.world.episode import Trajectory
+from vlnkit.world.geometry import LEVEL_VIEWS
+
+
+class WPCLAgent(Navigator):
+    """Follows instructions through a house. It minimises ``gamma * SAP + PID + OG + alpha * pcon``.
+
+    Args:
+        gamma: The weight of the teacher pass.
+        alpha: The weight of the partial contrastive loss. Above 0, training needs object lists.
+        object_fraction: The share of the features that the contrastive loss compares: the paper's lambda.
+        min_shared: How many objects make two views a positive pair: the paper's m.
+        temperature: The contrastive loss's.
+        history_views: Which views of each visited viewpoint it compares: all 36, or the 12 level ones.
+        learning_rate: AdamW's, at its peak.
+        betas: AdamW's.
+        weight_decay: AdamW's, on matrices alone.
+        warmup_steps: Steps in which the learning rate rises from 0.
+        schedule: What it does afterwards: stay, or fall to 0 at the last step.
+        spl_length: SPL's ideal length: the official shortest distance, or DUET's length of the annotated path.
+    """
+
+    selection_score = "spl"
+
+    def __init__(
+        self,
+        *,
+        gamma: float = 1.0,
+        alpha: float = 0.5,
+        object_fraction: float = 0.2,
+        min_shared: int = 1,
+        temperature: float = 0.1,
+        history_views: Literal["all", "level"] = "all",
+        learning_rate: float = 1e-5,
+        betas: tuple[float, float] = (0.9, 0.999),
+        weight_decay: float = 0.01,
+        warmup_steps: int = 0,
+        schedule: Literal["constant", "linear"] = "constant",
+        spl_length: Literal["shortest", "annotated"] = "shortest",
+        **network: Any,
+    ) -> None:
+        super().__init__(**network)
+        if alpha:
+            object_feature_count(self.feature_size, object_fraction, temperature)
+        self.loss_weights = {"sap": gamma, "pcon": alpha}
+        replaced = [
+            name for name in PARTS if getattr(type(self), f"build_{name}") is not getattr(Navigator, f"build_{name}")
+        ]
+        self._replaced_parts = tuple(f"{name}." for name in replaced)
+        self._stock_keys = {key for key in self.state_dict() if not key.startswith(self._replaced_parts)}
+
+    @classmethod
+    def from_duet(cls, path: PathLike, **settings: Any) -> Self:
+        """Read a fine-tuned or pretraining checkpoint of DUET or ScaleVLN, in eval mode.
+
+        The sizes come from the file. Give ``num_heads`` where it is not ``hidden_size / 64``.
+        """
+        checkpoint = read_weights(path)
+        agent = cls(**duet_settings(checkpoint, path) | settings)
+        Weights.of_checkpoint(checkpoint, path).load_into(agent, agent._stock_keys, agent._replaced_parts)
+        return agent.eval()
+
+    def load_weights(self, path: PathLike, complete: bool = False) -> None:
+        """Take the weights of a vlnkit, DUET or ScaleVLN follower, or of LXMERT or BERT (a file, folder or Hub name)."""
+        Weights.read(path).load_into(self, self._stock_keys, self._replaced_parts, complete)
+
+    @property
+    def passes(self) -> int:
+        return 2
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Give the objective's terms. Training logs each, and sums them by ``loss_weights``, in which 1 is the default.
+
+        The teacher walks the first half of the batch, and the agent itself the second.
+        """
+        half = (len(batch) + 1) // 2
+        teacher = self.rollout(batch[:half], "teacher")
+        sampled = self.rollout(batch[half:] or batch, "sample")
+        return self.rollout_losses(teacher, sampled)
+
+    def rollout_losses(self, teacher: Rollout, sampled: Rollout) -> dict[str, Tensor]:
+        """Give the terms that come from the two passes."""
+        terms = {"sap": self.action_loss(teacher), "pid": self.action_loss(sampled)}
+        if self.object_feature_size:
+            terms["og"] = self.hparams.gamma * self.grounding_loss(teacher) + self.grounding_loss(sampled)
+        if self.hparams.alpha:
+            terms["pcon"] = (self.contrastive_loss(teacher) + self.contrastive_loss(sampled)) / 2
+        return terms
+
+    def action_loss(self, rollout: Rollout) -> Tensor:
+        """Give the cross-entropy against the expert, summed over steps and averaged over episodes."""
+        labels = self.expert(rollout.context, rollout.steps) if rollout.labels is None else rollout.labels
+        return summed_cross_entropy(rollout.scores.logits, labels) / len(rollout.context.batch)
+
+    def grounding_loss(self, rollout: Rollout) -> Tensor:
+        """Give the same for the objects, at each step where the target is among them."""
+        batch, logits = rollout.context.batch, rollout.scores.object_logits
+        assert logits is not None
+        return summed_cross_entropy(logits, object_labels(batch, rollout.steps)) / len(batch)
+
+    def contrastive_loss(self, rollout: Rollout) -> Tensor:
+        """Give partial InfoNCE on the views that each episode visited, averaged over episodes."""
+        given, batch = self.hparams, rollout.context.batch
+        views = LEVEL_VIEWS if given.history_views == "level" else slice(None)
+        count = object_feature_count(self.feature_size, given.object_fraction, given.temperature)
+        losses = []
+        for features, selection in histories(batch, rollout.steps, views, given.min_shared, self.device):
+            stock = type(self.contrast) is PartialContrastModule
+            leading = self.contrast.leading(features, count) if stock else self.contrast(features)[..., :count]
+            losses.append(partial_info_nce(leading, selection, 1.0, given.temperature))
+        return torch.cat(losses).mean()
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage != "fit" or not self.hparams.alpha:
+            return
+        if isinstance(self.contrast, torch.nn.Identity):
+            raise InputError("The contrastive loss trains the contrast module. Turn contrast_module on, or alpha to 0.")
+        if data := self.datamodule:
+            lists = require_object_lists(data.scenes)
+            for split in (data.train_split, *map(str, data.extra_annotations)):
+                for scan in {item.scan for item in data.items(split)}:
+                    lists.require(data.scenes.houses[scan])
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        terms = self.losses(batch)
+        loss = torch.stack([self.loss_weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
+        self.log_dict({f"train/{name}": term for name, term in terms.items()}, batch_size=len(batch))
+        self.log("train/loss", loss, prog_bar=True, batch_size=len(batch))
+        return loss
+
+    def configure_optimizers(self) -> Any:
+        given = self.hparams
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        groups: list[dict[str, Any]] = [
+            {"params": [parameter for parameter in trained if parameter.ndim > 1]},
+            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
+        ]
+        # Lightning cannot clip the scaled gradients of fp16 for a fused optimiser.
+        fused = self._trainer is None or self.trainer.precision != "16-mixed"
+        optimizer = torch.optim.AdamW(
+            groups, given.learning_rate, tuple(given.betas), weight_decay=given.weight_decay, fused=fused
+        )
+        last = self.trainer.estimated_stepping_batches if given.schedule == "linear" else None
+        if last is not None and last < 0:
+            raise InputError("A linear schedule needs an end. Set the Trainer's max_steps.")
+
+        def share(step: int) -> float:
+            rising = (step + 1) / (given.warmup_steps + 1)
+            return min(rising, 1.0 if last is None else max(0, last - step) / max(1, last - given.warmup_steps), 1.0)
+
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, share)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        if gradient_clip_val:  # Lightning's own way refuses a fused optimiser in bf16, where nothing is scaled
+            plugin = self.trainer.precision_plugin
+            clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
+            clip(optimizer, gradient_clip_val)
+
+    def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Trajectory]:
+        return self.rollout(batch).trajectories if len(batch) else []
+
+    def build_scores(self, batch: Batch) -> NavigationScores:
+        task = self.datamodule.task if self.datamodule else batch.items[0].task
+        return NavigationScores(task, self.hparams.spl_length)
+
+    def evaluate(self, batch: Batch, scores: Any) -> None:
+        scores.update(self.predict_step(batch), batch.episodes, batch.scenes.houses)
+
+    def write_predictions(self, path: PathLike, predictions: list[Trajectory], data: VLNDataModule) -> None:
+        write_trajectories(Path(path), predictions, data.batch(data.predict_split).episodes, data.files.houses)
+
+
+def summed_cross_entropy(logits: Tensor, labels: np.ndarray) -> Tensor:
+    """Sum the cross-entropy of the rows that have a label. The others may be minus infinity throughout."""
+    rows = np.flatnonzero(labels != NO_LABEL)
+    labelled = logits.index_select(0, to_tensor(rows, logits.device))
+    return functional.cross_entropy(labelled, to_tensor(labels[rows], logits.device), reduction="sum")
