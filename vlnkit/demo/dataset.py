@@ -14,6 +14,7 @@ from vlnkit.files.object_lists import ObjectLists
 from vlnkit.world.house import SUFFIX
 
 SOON_SPLITS = {"val_seen": "val_unseen_instrs", "val_unseen": "val_unseen_house"}
+ROOM_NAMES = "rooms.json"
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
@@ -33,7 +34,7 @@ def write_dataset(
     """Write a data root for R2R, REVERIE and SOON, and give its path.
 
     Beside ``connectivity/``, ``captions/`` and the tasks' folders it holds ``views.hdf5``, REVERIE's ``objects.hdf5``,
-    ``soon_objects.hdf5``, ``object_lists.json`` and a BERT-style ``tokenizer/``.
+    ``soon_objects.hdf5``, ``object_lists.json``, a BERT-style ``tokenizer/``, and ``rooms.json`` to label maps with.
 
     Args:
         root: A new or empty folder.
@@ -71,6 +72,8 @@ def write_dataset(
         lists = {key: sights.names_in_view(home, viewpoint) for key, home, viewpoint in _viewpoints(homes)}
         ObjectLists(lists, {"input": "generated"}).save(folder / "object_lists.json")
         _write_tokenizer(folder / "tokenizer")
+        rooms = {home.house.name: {center: home.rooms[center] for center in home.centers} for home in homes}
+        write_json(folder / ROOM_NAMES, rooms)
     return Path(root)
 
 

@@ -1,0 +1,101 @@
+"""The whole job: generate houses, train both models, score them and draw what they did."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from vlnkit.data import R2RDataModule
+from vlnkit.demo import training
+from vlnkit.demo.dataset import ROOM_NAMES, write_dataset
+from vlnkit.disk import PathLike, read_json, write_json
+from vlnkit.files import FeatureStore
+from vlnkit.metrics import score_trajectory
+from vlnkit.progress import say
+from vlnkit.viz import Card, write_report
+from vlnkit.world import Trajectory
+
+METRICS, REPORT = "metrics.json", "report.html"
+TRAIN_HOUSES, UNSEEN_HOUSES = 40, 10
+SPLIT = "val_unseen"
+SPLIT_NAMES = {"val_seen": "Seen houses", "val_unseen": "Unseen houses"}
+SPEAKER_SCORES = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider", "unique")
+CARDS = 12
+SUMMARY = (
+    f"A follower and a speaker were trained from random weights in {TRAIN_HOUSES} generated houses, and scored there "
+    f"and in {UNSEEN_HOUSES} that they had never seen. These houses are far easier than real ones, so the scores show "
+    "that training works and say nothing about a benchmark. The room names on the maps are for you: the models see "
+    "only features."
+)
+
+
+def run_demo(out: PathLike, seed: int = 0) -> dict[str, float]:
+    """Write ``metrics.json`` and ``report.html`` into ``out``, and give the metrics.
+
+    The data, checkpoints and predictions go into a new folder there, ``run-<n>``. Nothing is overwritten: an earlier
+    ``metrics.json`` or ``report.html`` moves into that folder, as ``previous-<name>``.
+    """
+    out = Path(out).expanduser().absolute()
+    folder = next(path for number in itertools.count(1) if not (path := out / f"run-{number}").exists())
+    folder.mkdir(parents=True)
+    say(f"Generating houses in {folder / 'data'}")
+    root = write_dataset(
+        folder / "data",
+        train_houses=TRAIN_HOUSES,
+        unseen_houses=UNSEEN_HOUSES,
+        train_paths=30,
+        eval_paths=6,
+        seed=seed,
+    )
+    views = FeatureStore.convert(root / "views.hdf5", root / "views").path  # and not into the user's cache
+    data = R2RDataModule(
+        root,
+        views,
+        object_lists="object_lists.json",
+        batch_size=16,
+        eval_batch_size=128,
+        predict_split=SPLIT,
+        seed=seed,
+    )
+
+    agent = training.build_agent(data, seed)
+    untrained = training.validate(agent, data)[SPLIT]
+    training.train(agent, data, training.AGENT_STEPS)
+    agent.save(folder / "follower.ckpt")
+    followed, trajectories = training.validate(agent, data), training.predict(agent, data, folder / "trajectories.json")
+
+    speaker = training.build_speaker(data, folder / "llama", seed)
+    training.train(speaker, data, speaker.stages.total)
+    speaker.save(folder / "speaker.ckpt")
+    spoken = {
+        split: {name: scores[name] for name in SPEAKER_SCORES}
+        for split, scores in training.validate(speaker, data).items()
+    }
+    descriptions = dict(training.predict(speaker, data, folder / "instructions.json"))
+
+    for name in (METRICS, REPORT):
+        if (out / name).exists():
+            say(f"Moved the existing {name} to {(out / name).rename(folder / f'previous-{name}')}")
+    groups = {split: followed[split] | spoken[split] for split in followed} | {"untrained": untrained}
+    metrics = {f"{group}/{name}": value for group, scores in groups.items() for name, value in scores.items()}
+    write_json(out / METRICS, metrics)
+    tables = {
+        "Follower": {SPLIT_NAMES[split]: scores for split, scores in followed.items()}
+        | {"Unseen, untrained": untrained},
+        "Speaker": {SPLIT_NAMES[split]: scores for split, scores in spoken.items()},
+    }
+    write_report(out / REPORT, "vlnkit demo", SUMMARY, tables, _cards(data, trajectories, descriptions))
+    return metrics
+
+
+def _cards(data: R2RDataModule, trajectories: Sequence[Trajectory], descriptions: dict[str, list[str]]) -> list[Card]:
+    """Draw evenly spaced episodes of the unseen houses, whatever their outcome."""
+    walks, episodes = {walk.instr_id: walk for walk in trajectories}, data.batch(SPLIT).episodes
+    rooms = read_json(data.files.path / ROOM_NAMES, dict[str, dict[str, str]], "list of rooms")
+    cards = []
+    for episode in episodes[:: len(episodes) // CARDS]:
+        item, walk, house = episode.item, walks[episode.instr_id], data.scenes.houses[episode.item.scan]
+        scores = score_trajectory(walk, episode, house)
+        verdict = f"{'Success' if scores['sr'] else 'Failure'}, {scores['ne']:.1f} m from the goal"
+        notes = {"The speaker, given the reference path": descriptions[item.id][0]}
+        cards.append(Card(episode, walk, house, verdict, notes, rooms[item.scan]))
+    return cards
