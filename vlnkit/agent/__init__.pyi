@@ -1,9 +1,12 @@
+from .context import Context as Context
 from .contrast import partial_info_nce as partial_info_nce
 from .contrast import selection_matrix as selection_matrix
-from .context import Context as Context
+from .expert import next_on_path as next_on_path
+from .expert import pseudo_demonstrator as pseudo_demonstrator
 from .panoramas import Panoramas as Panoramas
 from .pretraining import WPCLPretrainer as WPCLPretrainer
 from .rollout import Rollout as Rollout
+from .steps import STOP as STOP
 from .steps import Scores as Scores
 from .steps import Steps as Steps
 from .wpcl import WPCLAgent as WPCLAgent

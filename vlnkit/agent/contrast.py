@@ -96,7 +96,7 @@ def require_object_lists(scenes: Scenes) -> ObjectLists:
 def histories(
     batch: Batch, steps: Steps, views: slice, min_shared: int, device: torch.device
 ) -> Iterable[tuple[Tensor, Tensor]]:
-    """Yield the features ``[histories, n, d]`` and selections of the episodes' visited views, equal lengths together."""
+    """Yield the visited views' features ``[histories, n, d]`` and selections, with equal lengths together."""
     scenes, lists = batch.scenes, require_object_lists(batch.scenes)
     visited, by_length = defaultdict(list), defaultdict(list)
     for episode, row in zip(steps.episode.tolist(), steps.viewpoint.tolist(), strict=True):

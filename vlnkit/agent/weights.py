@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import nn
 
 from vlnkit.agent.duet import KINDS, State, convert, duet_state, flat_state
@@ -94,6 +95,7 @@ class Weights:
             absent = tuple(part for part in (CONTRAST, *OBJECTS) if not any(key.startswith(part) for key in self.state))
             needed = [key for key in missing if key in stock_keys and not key.startswith(absent)]
             dropped = tuple(part for part in OBJECTS if not any(key.startswith(part) for key in expected))
+            dropped += (CONTRAST,) if _contrast_is_identity(self.state) else ()
             if unknown := [key for key in unused if not key.startswith(PRETRAINING + dropped + replaced)]:
                 raise InputError(
                     f"The model has no place for {some(unknown)} in {self.source}. "
@@ -113,6 +115,11 @@ class Weights:
         say(report + (f" Not used: {_parts(unused)}." if unused else ""))
 
 
+def _contrast_is_identity(state: State) -> bool:
+    weight, bias = state.get(f"{CONTRAST}weight"), state.get(f"{CONTRAST}bias")
+    return weight is not None and bias is not None and weight.equal(torch.eye(len(weight))) and not bias.any()
+
+
 def _is_hub_name(source: str) -> bool:
     looks_right = re.fullmatch(r"\w[\w.-]*/[\w.-]+|bert-[\w-]+", source) and not source.endswith(WEIGHT_SUFFIXES)
     return bool(looks_right) and not Path(source.split("/")[0]).exists()
@@ -127,7 +134,6 @@ def _pretrained_state(name: str) -> State:
 
 
 def _parts(keys: Iterable[str]) -> str:
-    depths = (
-        (key.split("."), 3 if "_branch." in key else 2 if key.startswith(("policy", "text")) else 1) for key in keys
-    )
-    return some(dict.fromkeys(".".join(path[:depth]) for path, depth in depths), shown=12)
+    """Name the parts to which tensors belong."""
+    parts = (match[0] for key in keys if (match := re.match(r"(policy\.(\w+_branch\.)?|text_encoder\.)?[^.]*", key)))
+    return some(dict.fromkeys(parts), shown=12)

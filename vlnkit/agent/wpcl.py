@@ -101,7 +101,7 @@ class WPCLAgent(Navigator):
         return 2
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Give the objective's terms. Training logs each, and sums them by ``loss_weights``, in which 1 is the default.
+        """Give the objective's terms. Training logs each, and sums them by ``loss_weights`` (by default 1).
 
         The teacher walks the first half of the batch, and the agent itself the second.
         """

@@ -25,6 +25,9 @@ def layered_arguments(command: str, arguments: list[str]) -> list[str]:
     if command != "fit":
         recipe.pop("init_from", None)  # where training starts from is not what the user wants scored
     recipe |= files
+    asks_for_help = any(flag == "-h" or flag.endswith("help") or "print_config" in flag for flag in flags)
+    if command != "fit" and not asks_for_help and all(recipe.get(key) is None for key in ("ckpt_path", "init_from")):
+        raise InputError("There are no weights to run. Give --ckpt_path FILE.")
     stored: Options = {}
     if recipe.get("ckpt_path") is not None:
         stored = _checkpoint_options(str(recipe["ckpt_path"]), command, has_data="data" in recipe)

@@ -1,6 +1,7 @@
 """``vlnkit fit``, ``validate``, ``test`` and ``predict``."""
 
 import logging
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -21,6 +22,17 @@ from vlnkit.hardware import PRECISIONS, default_device, fastest_dtype
 from vlnkit.recipes import recipe_names
 from vlnkit.training.callbacks import KeepCheckpoints, KeepOptions, ReportScores, WritePredictions
 from vlnkit.training.module import VLNModule
+
+# Lightning's remarks that do not apply: our loaders resume exactly, and frozen models are meant to be in eval mode.
+NOT_FOR_OUR_USERS = (
+    "LightningCLI's args parameter",
+    "You're resuming from a checkpoint that ended before the epoch ended",
+    r"Found \d+ module\(s\) in eval mode",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    "`weights_only` was not set",
+    "TPU available",
+    ".*Tip:",
+)
 
 
 class Parser(LightningArgumentParser):
@@ -73,8 +85,8 @@ class TrainerCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         config = self.config
-        if self.command != "fit" and config.ckpt_path is None and config.init_from is None:
-            raise InputError("There are no weights to run. Give --ckpt_path FILE.")
+        if config.get("model") is None or config.get("data") is None:
+            raise InputError(f"Say what to run with --config: a file, or one of {', '.join(recipe_names())}.")
         if self.command == "predict" and (not config.out or Path(config.out).is_dir()):
             raise InputError("Name the file to write with --out FILE.")
         if split := config.get("split"):
@@ -120,9 +132,10 @@ def main(command: str, arguments: list[str]) -> None:
     """Run one of the Trainer's commands."""
     if "" not in sys.path:
         sys.path.append("")  # a class_path may name a module in the working folder
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(lambda line: "Tip:" not in line.getMessage())
-    warnings.filterwarnings("ignore", "LightningCLI's args parameter")
-    warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch ended")
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_news)
+    for start in NOT_FOR_OUR_USERS:
+        warnings.filterwarnings("ignore", start)
+    logging.getLogger("lightning.pytorch.trainer.connectors.checkpoint_connector").addFilter(_is_news)
     try:
         TrainerCLI(command, arguments).run()
     except MisconfigurationException as error:
@@ -132,3 +145,7 @@ def main(command: str, arguments: list[str]) -> None:
             "The device ran out of memory. Lower --data.batch_size and raise --trainer.accumulate_grad_batches "
             "by the same factor, or lower --data.eval_batch_size."
         ) from None
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not re.match("|".join(NOT_FOR_OUR_USERS), record.getMessage())

@@ -1,5 +1,6 @@
 """The Lightning wiring that the follower and the speaker share."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -51,7 +52,7 @@ class VLNModule(LightningModule):
         self.just_stepped = False
         self.latest_scores: dict[str, dict[str, float]] = {}
         self._scores: dict[str, Metric] = {}
-        self._usual_interval: float | None = None
+        self._usual_intervals: tuple[Any, Any] | None = None
 
     @property
     def passes(self) -> int:
@@ -115,8 +116,7 @@ class VLNModule(LightningModule):
         if batch.seed is not None:
             torch.manual_seed(batch.seed)
         self.just_stepped = False
-        if self._usual_interval is not None:
-            self.trainer.val_check_batch, self._usual_interval = self._usual_interval, None
+        self._restore_intervals()
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
@@ -124,7 +124,17 @@ class VLNModule(LightningModule):
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if self.just_stepped and self.at_milestone:
-            self._usual_interval, self.trainer.val_check_batch = self.trainer.val_check_batch, 1
+            trainer = self.trainer
+            self._usual_intervals = trainer.val_check_batch, trainer.check_val_every_n_epoch
+            trainer.val_check_batch, trainer.check_val_every_n_epoch = 1, None
+
+    def on_train_end(self) -> None:
+        self._restore_intervals()
+
+    def _restore_intervals(self) -> None:
+        if self._usual_intervals:
+            self.trainer.val_check_batch, self.trainer.check_val_every_n_epoch = self._usual_intervals
+            self._usual_intervals = None
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         if batch.split not in self._scores:
@@ -180,7 +190,16 @@ class VLNModule(LightningModule):
         check_stamp(checkpoint, cls.kind, checkpoint_path)
         strict = settings.pop("strict", True) is not False
         settings.pop("weights_only", None)  # always so
-        module = cls(**checkpoint["hyper_parameters"] | settings)
+        stored, signature = checkpoint["hyper_parameters"], inspect.getfullargspec(cls.__init__)
+        if signature.varkw is None:  # a subclass that takes only some settings fixes the others itself
+            stored = {name: value for name, value in stored.items() if name in signature.args + signature.kwonlyargs}
+        try:
+            module = cls(**stored | settings)
+        except TypeError as error:
+            writer = checkpoint[STAMP]["class_path"]
+            raise InputError(
+                f"{checkpoint_path} holds a {writer}, which {cls.__name__} cannot rebuild: {error}"
+            ) from error
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"], strict=strict)
         return module.to(map_location or "cpu")

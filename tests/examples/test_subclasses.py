@@ -1,0 +1,88 @@
+"""The subclassing examples, and the promise that shortcuts never apply to them silently."""
+
+import numpy as np
+import pytest
+import torch
+
+from examples.custom_text_encoder import LSTMAgent
+from examples.extra_loss import ProgressAgent
+from examples.r4r import PathAgent, R4RDataModule
+from examples.recurrent_memory import RecurrentAgent
+from tests.agent.small import assert_same_weights, quiet_trainer, small_agent, small_data
+from vlnkit import WPCLAgent
+from vlnkit.agent import STOP
+
+
+@pytest.mark.parametrize(
+    ("cls", "new"),
+    [(LSTMAgent, "text_encoder.lstm.weight_ih_l0"), (ProgressAgent, "progress_head.bias"), (RecurrentAgent, "gate")],
+)
+def test_an_example_starts_from_stock_weights_trains_and_reloads(demo_root, tmp_path, cls, new):
+    small_agent(demo_root, seed=1).save(tmp_path / "stock.ckpt")
+    agent = small_agent(demo_root, cls=cls, learning_rate=0.01)
+    agent.load_weights(tmp_path / "stock.ckpt")
+    before = agent.state_dict()[new].clone()
+    trainer = quiet_trainer(tmp_path, max_steps=2, limit_val_batches=1)
+    trainer.fit(agent, small_data(demo_root))
+    assert not agent.state_dict()[new].equal(before)
+    assert ("train/progress" in trainer.callback_metrics) == (cls is ProgressAgent)
+    trainer.save_checkpoint(tmp_path / "new.ckpt")
+    assert_same_weights(cls.load_from_checkpoint(tmp_path / "new.ckpt").state_dict(), agent.state_dict())
+
+
+class ReadingAgent(WPCLAgent):
+    """Its panoramas read the text, so equal poses do not give equal tokens."""
+
+    def encode_views(self, context, steps, panoramas):
+        return super().encode_views(context, steps, panoramas) * context.text.states[steps.episode, 2:3]
+
+
+@pytest.mark.parametrize("cls", [RecurrentAgent, ReadingAgent])
+@torch.no_grad()
+def test_shortcuts_would_be_wrong_for_an_override_and_are_not_taken(demo_root, cls):
+    agent, batch = small_agent(demo_root, cls=cls), small_data(demo_root).batch("train")[:6]
+
+    def stop_logits(rollout):
+        return rollout.scores.logits[np.argsort(rollout.steps.episode, kind="stable"), STOP]
+
+    def walked_alone(row):  # the moves come from `choose`, so nothing can know them ahead
+        agent.choose = lambda context, steps, _: torch.as_tensor(agent.expert(context, steps))
+        return agent.rollout(batch[row : row + 1], "sample")
+
+    expected = torch.cat([stop_logits(walked_alone(row)) for row in range(len(batch))])
+    torch.testing.assert_close(stop_logits(agent.rollout(batch, "teacher")), expected, atol=1e-4, rtol=0)
+    forced = small_agent(demo_root, cls=type("Forced", (cls,), {"independent_steps": True}))
+    assert not torch.allclose(stop_logits(forced.rollout(batch, "teacher")), expected, atol=1e-4, rtol=0)
+
+
+def test_foreign_modules_and_hooks_also_turn_shortcuts_off(demo_root):
+    class Counting(torch.nn.Module):
+        def forward(self, features):
+            return features
+
+    replaced, hooked, patched = (small_agent(demo_root) for _ in range(3))
+    assert replaced.independent_steps
+    replaced.contrast = Counting()
+    hooked.policy.map_branch.register_forward_hook(lambda *args: None)
+    patched.score = lambda *args: WPCLAgent.score(patched, *args)
+    assert not any(agent.independent_steps for agent in (replaced, hooked, patched))
+
+
+def test_r4r_teaches_the_whole_path(demo_root, tmp_path):
+    files = {"view_features": "views.hdf5", "feature_size": 16, "object_lists": "object_lists.json"}
+    data, agent = R4RDataModule(demo_root, **files, val_splits=["train"]), small_agent(demo_root, cls=PathAgent)
+    batch = data.batch("train")[::9]
+    assert any(
+        item.path != house.shortest_path(item.path[0], item.path[-1])
+        for item, house in zip(batch.items, batch.houses, strict=True)
+    )
+    for item, trajectory in zip(batch.items, agent.rollout(batch, "teacher").trajectories, strict=True):
+        assert list(dict.fromkeys(trajectory.viewpoints)) == list(dict.fromkeys(item.path))
+    trainer = quiet_trainer(tmp_path, max_steps=1, limit_val_batches=1)
+    trainer.fit(agent, data)
+    assert agent.monitored == "train/ndtw"
+
+
+def test_r4r_has_its_published_size(real_root):
+    items = R4RDataModule(real_root).read_items("val_unseen")
+    assert sum(len(item.instructions) for item in items) == 45_162  # Jain et al., 2019, section 3

@@ -1,0 +1,3 @@
+extends: duet.yaml
+model:
+  tasks: [mlm, mrc, sap]

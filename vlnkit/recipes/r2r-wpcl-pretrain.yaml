@@ -1,0 +1,2 @@
+# Pretrain WPCL as in the paper on R2R.
+extends: [parts/r2r-pretrain, parts/wpcl]

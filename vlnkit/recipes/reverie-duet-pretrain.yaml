@@ -1,0 +1,2 @@
+# Pretrain the DUET baseline on REVERIE.
+extends: [parts/reverie-pretrain, parts/duet-pretrain]

@@ -1,0 +1,2 @@
+# Pretrain the DUET baseline on SOON.
+extends: [parts/soon-pretrain, parts/duet-pretrain]
