@@ -72,7 +72,7 @@ def test_duets_soon_lines_carry_token_ids_and_labels(tmp_path):
 )
 def test_duets_pretraining_lines_have_token_ids_only(tmp_path, task, fields, target):
     record = {"instr_id": "5_66_0", "scan": "flat", "path": ["a", "b"], "instr_encoding": [101, 102]} | fields
-    [item] = read_items(save_lines(tmp_path / "file.jsonl", [record]), task)
+    item, _ = read_items(save_lines(tmp_path / "file.jsonl", [record, record]), task)
     assert (item.instructions, item.references, item.target) == ((Instruction(None, (101, 102)),), [], target)
 
 

@@ -36,8 +36,9 @@ class _Record(msgspec.Struct):
 
 def read_items(path: PathLike, task: Task) -> list[Item]:
     """Read an annotation file. A REVERIE target gets its name and viewpoints from the boxes, not from here."""
+    records = read_records(path, _Record, f"{task.upper()} annotation file")
     items: list[Item] = []
-    for number, record in enumerate(read_records(path, _Record, f"{task.upper()} annotation file")):
+    for number, record in enumerate(records):
         try:
             items.extend(_items(record, number, task))
         except InputError as error:
@@ -45,7 +46,8 @@ def read_items(path: PathLike, task: Task) -> list[Item]:
             raise InputError(f"{path}: item {name} {error}") from None
     if not items:
         raise InputError(f"{path} holds no items.")
-    if repeated := [name for name, count in Counter(item.id for item in items).items() if count > 1]:
+    repeated = [name for name, count in Counter(item.id for item in items).items() if count > 1]
+    if repeated and records[0].instr_encoding is None:  # DUET does not need its pretraining lines' ids to differ
         raise InputError(f"{path} repeats the ids {some(repeated)}. Give each item its own id.")
     return items
 
@@ -88,7 +90,7 @@ def _soon_items(record: _Record, number: int) -> Iterator[Item]:
         name = number if record.instr_id is None else record.instr_id
         paths = {f"{name}-{index}": _path(path) for index, path in enumerate(record.path)}
         if record.instructions and isinstance(record.instructions[0], str):  # the test file: one description's parts
-            record.instructions = record.instructions[-1:]
+            record.instructions = [_full([str(part) for part in record.instructions])]
     instructions, target = _instructions(record), read_target(record.bboxes)
     for path_id, path in paths.items():
         yield Item("soon", path_id, scan, path, SOON_HEADING, instructions, target)
@@ -119,10 +121,10 @@ def _instructions(record: _Record) -> tuple[Instruction, ...]:
 
 
 def _full(parts: str | list[str] | dict[str, Any]) -> str:
-    """SOON gives an instruction in five parts, of which the last is the full text."""
+    """SOON gives an instruction in five parts, of which the fifth is the full text."""
     if isinstance(parts, dict):
         return str(parts.get("full") or "")
-    return parts if isinstance(parts, str) else "".join(parts[-1:])
+    return parts if isinstance(parts, str) else "".join(parts[:5][-1:])
 
 
 def _path(steps: object) -> tuple[str, ...]:
