@@ -18,7 +18,11 @@ JOINING_DISTANCE = 3.0
 
 
 class R4RDataModule(R2RDataModule):
-    """Joins two R2R paths wherever the first ends near the start of the second."""
+    """Joins two R2R paths wherever the first ends near the start of the second.
+
+    The authors' script counts 0.03% more paths in train and 0.2% fewer in val unseen. To compare with their
+    results, give its files to R2RDataModule as splits.
+    """
 
     def read_items(self, split: str) -> list[Item]:
         by_house = defaultdict(list)

@@ -83,6 +83,6 @@ def test_r4r_teaches_the_whole_path(demo_root, tmp_path):
     assert agent.monitored == "train/ndtw"
 
 
-def test_r4r_has_its_published_size(real_root):
-    items = R4RDataModule(real_root).read_items("val_unseen")
-    assert sum(len(item.instructions) for item in items) == 45_162  # Jain et al., 2019, section 3
+def test_r4r_val_seen_has_its_published_size(real_root):
+    items = R4RDataModule(real_root).read_items("val_seen")
+    assert (len(items), sum(len(item.instructions) for item in items)) == (115, 1035)  # google-research/r4r's README

@@ -43,7 +43,7 @@ class Parser(LightningArgumentParser):
             super().error(message, ex)
         if isinstance(ex, InputError):
             raise ex
-        raise InputError(f"{message}\n`{self.prog} --help` lists the options.")
+        raise InputError(f"{message}\n`{self.prog} --help` lists the options, and the recipes for --config.")
 
 
 class TrainerCLI(LightningCLI):
@@ -85,8 +85,6 @@ class TrainerCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         config = self.config
-        if config.get("model") is None or config.get("data") is None:
-            raise InputError(f"Say what to run with --config: a file, or one of {', '.join(recipe_names())}.")
         if self.command == "predict" and (not config.out or Path(config.out).is_dir()):
             raise InputError("Name the file to write with --out FILE.")
         if split := config.get("split"):
