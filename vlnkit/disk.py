@@ -99,6 +99,8 @@ def require_unused(folder: PathLike) -> None:
 
 def write_text(path: PathLike, text: str) -> None:
     """Write a UTF-8 file atomically."""
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
     with atomic(path) as staged:
         staged.write_text(text, encoding="utf-8")
 
