@@ -193,3 +193,13 @@ def test_dropout_drops_its_share_and_keeps_the_mean(share):
     dropped = Dropout(share)(torch.ones(333, 601))
     assert (dropped == 0).float().mean() == pytest.approx(share, abs=0.005)
     assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - share)])
+
+
+def test_a_typed_instruction_is_followed_as_an_episodes_would_be(demo_root):
+    agent, batch = small_agent(demo_root, seed=1), small_data(demo_root).batch("val_unseen")[:1]
+    (expected,), (item,) = agent.rollout(batch).trajectories, batch.items
+    typed = agent.train().follow(item.references[0], batch.scenes, item.scan, item.path[0], item.heading)
+    assert typed.viewpoints == expected.viewpoints
+    assert agent.training
+    with pytest.raises(InputError, match="no viewpoint attic"):
+        agent.follow("go up", batch.scenes, item.scan, "attic")

@@ -21,6 +21,7 @@ from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
 from vlnkit.training.module import VLNModule
+from vlnkit.world.episode import Episode, Instruction, Item, Trajectory
 
 HEAD_WIDTH = 64
 STEP_LIMITS = {"soon": 20}
@@ -228,6 +229,24 @@ class Navigator(VLNModule):
     def forward(self, batch: Batch) -> Rollout:
         """Follow each instruction greedily."""
         return self.rollout(batch)
+
+    @torch.no_grad()
+    def follow(self, instruction: str, scenes: Scenes, scan: str, start: str, heading: float = 0.0) -> Trajectory:
+        """Follow one typed instruction from a viewpoint. ``heading`` is in radians, clockwise from +y."""
+        if not instruction.strip():
+            raise InputError("The instruction is empty.")
+        house = scenes.houses[scan]
+        scenes.view_store.require(house)
+        if house.viewpoints[house.index(start)] not in house.linked_viewpoints:
+            raise InputError(f"No edge leads from {start} in house {scan}. Start elsewhere, or link it.")
+        item = Item("r2r", "typed", scan, (start,), heading)
+        was_training = self.training
+        try:
+            return (
+                self.eval().rollout(Batch([Episode(item.id, item, Instruction(instruction))], scenes)).trajectories[0]
+            )
+        finally:
+            self.train(was_training)
 
     def look(self, batch: Batch, steps: Steps) -> Panoramas:
         """Give what the agents see at these decisions."""

@@ -1,7 +1,7 @@
 """What agents see where they stand, laid out as tokens."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -44,10 +44,10 @@ class Panoramas:
         views = slice(None) if layout == "views" else LEVEL_VIEWS
         headings, elevations = (np.tile(angles[views], (len(steps), 1)) for angles in (VIEW_HEADINGS, VIEW_ELEVATIONS))
         seen_in, real = sight.view if layout == "views" else sight.view % COLUMNS, sight.neighbour >= 0
-        unused = np.ones(headings.shape, bool)
-        unused[real.nonzero()[0], seen_in[real]] = False
+        unused = np.ones_like(headings, bool)
+        unused[np.nonzero(real)[0], seen_in[real]] = False
         # Each part: which are real, their kind, source, heading and elevation, and their height and width.
-        parts = [
+        parts: list[tuple[Any, ...]] = [
             (real, CANDIDATE, seen_in, sight.heading, sight.elevation, 1, 1),
             (unused, VIEW, np.arange(unused.shape[1]), headings, elevations, 1, 1),
         ]

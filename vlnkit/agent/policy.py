@@ -29,7 +29,7 @@ class Branch(nn.Module):
         episodes, owners = np.unique(steps.episode, return_inverse=True)
         by_episode = packing.regroup(owners)  # all of an episode's decisions read one copy of its instruction
         for cross, layer in zip(self.cross, self.layers, strict=True):
-            tokens = cross(tokens, by_episode, *text.project(cross.key_value, episodes))
+            tokens = cross(tokens, by_episode, *text.project(cross.get_submodule("key_value"), episodes))
             tokens = layer(tokens, packing, bias, kept if layer is self.layers[-1] else None)
         return self.norm(tokens)
 
@@ -110,7 +110,7 @@ class Policy(nn.Module):
             found["global_logits"] = found["global_logits"] * weight
             found["local_logits"] = found["local_logits"] * (1 - weight)
 
-        logits = found.get("global_logits", 0)
+        logits = found["global_logits"] if self.map_branch else torch.zeros((), device=device)
         if self.local_branch:
             logits = logits + (to_tensor(_routing(steps), device) * found["local_logits"][:, None]).sum(dim=2)
         found["logits"] = logits

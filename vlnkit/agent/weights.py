@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +16,12 @@ from vlnkit.hub import load_pretrained
 from vlnkit.progress import say
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import check_shapes
+from vlnkit.training.provenance import Sources
 
 PRETRAINING = ("masked_words.", "masked_regions.")
 OBJECTS = ("policy.object_head.", "view_encoder.object_projection.")
 CONTRAST = "contrast."
+INPUT_LAYERS = (CONTRAST, "view_encoder.view_projection.", "view_encoder.object_projection.")
 WEIGHT_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin", ".safetensors")
 FROM_BERT = re.compile(r"text_encoder\.")
 FROM_LXMERT = re.compile(r"text_encoder\.|policy\.\w+_branch\.(cross|layers)\.")
@@ -33,12 +35,14 @@ class Weights:
         source: Where they came from.
         description: What they are.
         covers: The part of a follower that a language model must fill. None for a whole follower.
+        trained_on: What made their features, if the file says.
     """
 
     source: str
     description: str
     state: State
     covers: re.Pattern[str] | None = None
+    trained_on: Sources = field(default_factory=dict)
 
     @classmethod
     def read(cls, source: PathLike) -> Self:
@@ -59,7 +63,7 @@ class Weights:
         name = str(source)
         if STAMP in checkpoint:
             check_stamp(checkpoint, "follower", source)
-            return cls(name, "a vlnkit follower", checkpoint["state_dict"])
+            return cls(name, "a vlnkit follower", checkpoint["state_dict"], None, checkpoint[STAMP].get("features", {}))
         if state := duet_state(checkpoint):
             stage = "fine-tuned" if "vln_bert" in checkpoint else "pretraining"
             return cls(name, f"a {stage} checkpoint of DUET", convert(state, source))
@@ -73,6 +77,13 @@ class Weights:
             state |= {f"{branch}.{key}": tensor for key, tensor in crossing.items()}
         used = {key: tensor for key, tensor in state.items() if not key.startswith("encoder.") or ".layer." in key}
         return cls(name, "LXMERT", convert(used, source), FROM_LXMERT)
+
+    def misfit_inputs(self, agent: nn.Module) -> set[str]:
+        """Name the tensors of the input layers that were made for features of another width than the agent's."""
+        shapes = {key: tensor.shape for key, tensor in agent.state_dict().items()}
+        misfits = [key for key, tensor in self.state.items() if shapes.get(key, tensor.shape) != tensor.shape]
+        layers = tuple(layer for layer in INPUT_LAYERS if any(key.startswith(layer) for key in misfits))
+        return {key for key in self.state if key.startswith(layers)}
 
     def load_into(
         self, agent: nn.Module, stock_keys: Collection[str], replaced: tuple[str, ...], complete: bool = False

@@ -1,6 +1,6 @@
 """The follower as a LightningModule: WPCL's objective on DUET's policy."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -92,9 +92,15 @@ class WPCLAgent(Navigator):
         Weights.of_checkpoint(checkpoint, path).load_into(agent, agent._stock_keys, agent._replaced_parts)
         return agent.eval()
 
-    def load_weights(self, path: PathLike, complete: bool = False) -> None:
-        """Take the weights of a vlnkit, DUET or ScaleVLN follower, or of LXMERT or BERT (a file, folder or Hub name)."""
-        Weights.read(path).load_into(self, self._stock_keys, self._replaced_parts, complete)
+    def load_weights(self, path: PathLike, complete: bool = False, new_features: bool = False) -> None:
+        """Take the weights of a vlnkit, DUET or ScaleVLN follower, or of LXMERT or BERT (also from the Hub)."""
+        weights, needed = Weights.read(path), self._stock_keys
+        if new_features:
+            renewed = weights.misfit_inputs(self)
+            weights = replace(weights, state={key: value for key, value in weights.state.items() if key not in renewed})
+            needed = needed - renewed
+        weights.load_into(self, needed, self._replaced_parts, complete)
+        self.trained_on = {} if new_features else weights.trained_on
 
     @property
     def passes(self) -> int:
@@ -137,8 +143,10 @@ class WPCLAgent(Navigator):
         count = object_feature_count(self.feature_size, given.object_fraction, given.temperature)
         losses = []
         for features, selection in histories(batch, rollout.steps, views, given.min_shared, self.device):
-            stock = type(self.contrast) is PartialContrastModule
-            leading = self.contrast.leading(features, count) if stock else self.contrast(features)[..., :count]
+            if type(self.contrast) is PartialContrastModule:
+                leading = self.contrast.leading(features, count)
+            else:
+                leading = self.contrast(features)[..., :count]
             losses.append(partial_info_nce(leading, selection, 1.0, given.temperature))
         return torch.cat(losses).mean()
 
@@ -203,7 +211,7 @@ class WPCLAgent(Navigator):
         scores.update(self.predict_step(batch), batch.episodes, batch.scenes.houses)
 
     def write_predictions(self, path: PathLike, predictions: list[Trajectory], data: VLNDataModule) -> None:
-        write_trajectories(Path(path), predictions, data.batch(data.predict_split).episodes, data.files.houses)
+        write_trajectories(path, predictions, data.batch(data.predict_split).episodes, data.files.houses)
 
 
 def summed_cross_entropy(logits: Tensor, labels: np.ndarray) -> Tensor:

@@ -78,7 +78,9 @@ class TrainerCLI(LightningCLI):
         use = "resume" if self.command == "fit" else "run: vlnkit's, or DUET's"
         parser.add_argument("--ckpt_path", type=str | None, help=f"The checkpoint to {use}.")
         parser.add_argument("--init_from", type=str | None, help="Take only the weights of this file or model.")
-        if self.command != "fit":
+        if self.command == "fit":
+            parser.add_argument("--new_features", type=bool, default=False, help="Fine-tune on other features.")
+        else:
             parser.add_argument("--split", type=str | None, help="A split, or an annotation file.")
         if self.command == "predict":
             parser.add_argument("--out", type=str | None, help="The file to write.")
@@ -121,7 +123,7 @@ class TrainerCLI(LightningCLI):
             options: dict[str, Any] = {"return_predictions": False} if self.command == "predict" else {}
         else:
             if start is not None:
-                self.model.load_weights(start)
+                self.model.load_weights(start, new_features=self.config.new_features)
             options = {"ckpt_path": checkpoint, "weights_only": True}
         getattr(self.trainer, self.command)(self.model, datamodule=self.datamodule, **options)
 

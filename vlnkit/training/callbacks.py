@@ -76,7 +76,7 @@ class KeepCheckpoints(Checkpoint):
         self.best = dict(state_dict["best"])
 
     def _save(self, trainer: Trainer, name: str) -> None:
-        if not trainer.fast_dev_run:
+        if not getattr(trainer, "fast_dev_run", False):
             trainer.save_checkpoint(Path(trainer.default_root_dir, f"{name}.ckpt"))
         if name == "last":
             self._saved_step = trainer.global_step

@@ -26,6 +26,7 @@ from vlnkit.training.checkpoints import (
     read_weights,
     write_checkpoint,
 )
+from vlnkit.training.provenance import Sources, check_sources, feature_sources
 
 
 class VLNModule(LightningModule):
@@ -37,6 +38,7 @@ class VLNModule(LightningModule):
         describes_items: Whether evaluation goes through items instead of instructions.
         architecture: The settings that must be the same for one module's weights to fit another.
         latest_scores: What the latest validation or test gave, for each split.
+        trained_on: What made the features on which the weights were trained, where that is known.
         feature_size: The width of the view features that the module reads.
     """
 
@@ -51,6 +53,7 @@ class VLNModule(LightningModule):
         self.monitored = self.selection_score
         self.just_stepped = False
         self.latest_scores: dict[str, dict[str, float]] = {}
+        self.trained_on: Sources = {}
         self._scores: dict[str, Metric] = {}
         self._usual_intervals: tuple[Any, Any] | None = None
 
@@ -83,6 +86,7 @@ class VLNModule(LightningModule):
                 f"The model reads view features of width {self.feature_size}, but the data gives "
                 f"{scenes.feature_size}. Set feature_size alike on both."
             )
+        check_sources(self.trained_on, scenes)
 
     def build_scores(self, batch: Batch) -> Metric:
         """Make the metric for one split."""
@@ -110,6 +114,9 @@ class VLNModule(LightningModule):
         return data if isinstance(data, VLNDataModule) else None
 
     def on_train_start(self) -> None:
+        if data := self.datamodule:
+            self.check_scenes(data.scenes)  # again, since a resumed checkpoint arrives after setup
+            self.trained_on = feature_sources(data.scenes)
         self.train()  # Lightning leaves modes as they are, and imported models arrive in eval mode
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -168,10 +175,11 @@ class VLNModule(LightningModule):
         name = f"{type(self).__module__}.{type(self).__qualname__}"
         architecture = [setting for setting in self.architecture if setting in self.hparams]
         stamp = {"format_version": FORMAT_VERSION, "kind": self.kind, "class_path": name, "architecture": architecture}
-        checkpoint.setdefault(STAMP, {}).update(stamp)
+        checkpoint.setdefault(STAMP, {}).update(stamp, features=self.trained_on)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_stamp(checkpoint, self.kind)
+        self.trained_on = checkpoint[STAMP].get("features", {})
 
     def save(self, path: PathLike) -> None:
         """Write the weights and settings, without a Trainer, as a checkpoint for :meth:`load_from_checkpoint`."""
@@ -204,8 +212,15 @@ class VLNModule(LightningModule):
         module.load_state_dict(checkpoint["state_dict"], strict=strict)
         return module.to(map_location or "cpu")
 
-    def load_weights(self, path: PathLike, complete: bool = False) -> None:
-        """Take the weights in a file, and nothing else in it. If ``complete``, none that is used may be missing."""
+    def load_weights(self, path: PathLike, complete: bool = False, new_features: bool = False) -> None:
+        """Take the weights in a file, and nothing else in it.
+
+        Args:
+            path: The file.
+            complete: Refuse a file that lacks any weight that inference uses.
+            new_features: Accept other features than the weights were trained on, with a new input layer if their
+                width differs.
+        """
         raise NotImplementedError
 
     def write_predictions(self, path: PathLike, predictions: list[Any], data: VLNDataModule) -> None:
