@@ -12,7 +12,6 @@ from vlnkit.speaker.prompts import Prompt
 from vlnkit.speaker.reader import PathReader, encode, spoken
 
 
-@torch.no_grad()
 def bridge_table(generator: Generator, tokenizer: Any, words: nn.Embedding) -> Tensor:
     """Embed each of the generator's tokens as the mean of another model's ``words`` for its text.
 
@@ -26,8 +25,7 @@ def bridge_table(generator: Generator, tokenizer: Any, words: nn.Embedding) -> T
     device = words.weight.device
     flat = torch.tensor([piece for ids in pieces for piece in ids], device=device)
     offsets = torch.tensor([0, *map(len, pieces[:-1])], device=device).cumsum(dim=0)
-    table = words(torch.arange(words.num_embeddings, device=device))  # some models scale their embeddings here
-    return functional.embedding_bag(flat, table, offsets, mode="mean")
+    return functional.embedding_bag(flat, _every_word(words), offsets, mode="mean")
 
 
 class Discriminator(PathReader):
@@ -45,7 +43,7 @@ class Discriminator(PathReader):
     def __init__(self, model: Any, tokenizer: Any, feature_size: int, generator: Generator) -> None:
         super().__init__(model, tokenizer, feature_size)
         self.end = generator.end
-        self.verdict = nn.Linear(model.config.hidden_size, 1, device=self.device)
+        self.verdict = nn.Linear(model.config.hidden_size, 1).to(self.device)
         alike = self.words.num_embeddings == generator.words.num_embeddings
         alike = alike and tokenizer.get_vocab() == generator.tokenizer.get_vocab()
         self.register_buffer("bridge", None if alike else bridge_table(generator, tokenizer, self.words), False)
@@ -55,13 +53,13 @@ class Discriminator(PathReader):
 
         ``one_hot``, from :meth:`Generator.relax`, leaves their values as they are and receives their gradient.
         """
+        vectors = (self.words(tokens) if self.bridge is None else self.bridge[tokens]).float()
         if one_hot is None:
-            return self._look_up(tokens).float()
-        with torch.no_grad():
-            table = self._look_up(torch.arange(one_hot.shape[1], device=self.device)).float()
-            vectors = table[tokens]
+            return vectors
+        table = _every_word(self.words) if self.bridge is None else self.bridge
         with torch.autocast(self.device.type, enabled=False):
-            return vectors.masked_scatter(spoken(tokens, self.end)[..., None], one_hot @ table)
+            mixed = (one_hot.to(table.dtype) @ table).float()
+        return vectors.detach().masked_scatter(spoken(tokens, self.end)[..., None], mixed)
 
     def forward(self, prompts: Sequence[Prompt], tokens: Tensor, vectors: Tensor | None = None) -> Tensor:
         """Give the fp32 logit that each sentence is real, ``[batch]``. ``vectors`` default to ``embed(tokens)``."""
@@ -72,5 +70,8 @@ class Discriminator(PathReader):
         with torch.autocast(self.device.type, enabled=False):
             return self.verdict(functional.layer_norm(last, last.shape[-1:])).squeeze(1)
 
-    def _look_up(self, tokens: Tensor) -> Tensor:
-        return self.words(tokens) if self.bridge is None else self.bridge[tokens]
+
+@torch.no_grad()
+def _every_word(words: nn.Embedding) -> Tensor:
+    """Give an embedding's whole table. Some models scale theirs on the way out, so its weight would not do."""
+    return words(torch.arange(words.num_embeddings, device=words.weight.device))

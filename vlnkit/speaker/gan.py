@@ -8,17 +8,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from vlnkit.data.batch import Batch
-from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
 from vlnkit.metrics.instructions import diversity
-from vlnkit.progress import say
 from vlnkit.speaker.bases import memory_advice, share_base
 from vlnkit.speaker.discriminator import Discriminator
 from vlnkit.speaker.gumbel import gumbel_noise
 from vlnkit.speaker.module import Speaker
 from vlnkit.speaker.prompts import Prompt
 from vlnkit.speaker.stages import Stage, Stages
-from vlnkit.training.checkpoints import check_stamp, read_weights
 
 DISCRIMINATOR = "discriminator."
 
@@ -75,6 +72,7 @@ class InstructionGAN(Speaker):
         super().__init__(generator, **kwargs)
         self.stages = stages
         self.discriminator: Discriminator | None = None
+        self._random_state = torch.get_rng_state()
         self._waiting: dict[str, Tensor] = {}  # a checkpoint's weights for a discriminator that is not built
 
     def build_discriminator(self) -> Discriminator:
@@ -91,7 +89,9 @@ class InstructionGAN(Speaker):
     def require_discriminator(self) -> Discriminator:
         """Give the discriminator, first building it with any weights that a checkpoint left for it."""
         if self.discriminator is None:
-            self.discriminator = self.build_discriminator().to(self.generator.device).train(self.training)
+            with torch.random.fork_rng(devices=[]):  # so that its first weights do not depend on when it is built
+                torch.set_rng_state(self._random_state)
+                self.discriminator = self.build_discriminator().to(self.generator.device).train(self.training)
             waiting, self._waiting = self._waiting, {}
             if waiting:
                 self.load_state_dict(_split(self.state_dict())[0] | waiting)
@@ -246,23 +246,23 @@ class InstructionGAN(Speaker):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        stored, settings = checkpoint["hyper_parameters"], self.settings
-        if not _split(checkpoint["state_dict"])[1]:
-            return
+        if _split(checkpoint["state_dict"])[1]:
+            self._pin_discriminator(checkpoint["hyper_parameters"])
+
+    def take_weights(self, state: Mapping[str, Tensor], stored: Mapping[str, Any]) -> str:
+        others, theirs = _split(state)
+        if not theirs or stored["discriminator"] != self.base_name("discriminator"):
+            self.load_state_dict(others | _split(self.state_dict())[1])
+            return "the generator alone"
+        self._pin_discriminator(stored)
+        self.load_state_dict(state)
+        return "the generator and the discriminator"
+
+    def _pin_discriminator(self, stored: Mapping[str, Any]) -> None:
+        settings = self.settings
         if self.discriminator is None and settings.discriminator == stored["discriminator"]:
             settings.discriminator_revision = settings.discriminator_revision or stored["discriminator_revision"]
         self.check_base("discriminator", stored)
-
-    def load_weights(self, path: PathLike, complete: bool = False) -> None:
-        """Start from a checkpoint's generator, and from its discriminator if it has one on the same base."""
-        checkpoint = read_weights(path)
-        check_stamp(checkpoint, self.kind, path)
-        others, theirs = _split(checkpoint["state_dict"])
-        if checkpoint["hyper_parameters"].get("discriminator") != self.base_name("discriminator"):
-            theirs = {}
-        self.on_load_checkpoint(checkpoint | {"state_dict": others | theirs})
-        self.load_state_dict(others | (theirs or _split(self.state_dict())[1]))
-        say(f"Loaded the generator {'and the discriminator' if theirs else 'alone'} from {path}.")
 
 
 def _texts(batch: Batch) -> list[str]:

@@ -22,6 +22,7 @@ from vlnkit.speaker.bases import BaseDtype, Quantization, memory_advice
 from vlnkit.speaker.generator import Decoding, Generator
 from vlnkit.speaker.prompts import Prompt, describe_path
 from vlnkit.speaker.reader import PathReader
+from vlnkit.training.checkpoints import check_stamp, read_weights
 from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Instruction, Item
 
@@ -65,7 +66,18 @@ class Speaker(VLNModule):
     kind = "speaker"
     selection_score = "cider"
     describes_items = True
-    architecture = ("generator", "generator_revision", "feature_size", "lora_rank", "lora_alpha")
+    architecture = (
+        "generator",
+        "generator_revision",
+        "quantization",
+        "lora_rank",
+        "lora_alpha",
+        "feature_size",
+        "most_objects",
+        "turns",
+        "face_target",
+        "goal_panorama",
+    )
 
     def __init__(
         self,
@@ -136,13 +148,14 @@ class Speaker(VLNModule):
         return base, tokenizer
 
     def adapt(self, base: Any) -> Any:
-        """Prepare a base for training."""
+        """Give a base its adapters and its gradient checkpointing."""
         settings = self.settings
+        if settings.lora_rank:
+            base = bases.add_adapters(base, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
         if settings.gradient_checkpointing:
             base.activation_checkpointing_enable({"use_reentrant": False})
-        if settings.lora_rank == 0:
-            return base
-        return bases.add_adapters(base, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
+            base.disable_input_require_grads()  # only the reentrant kind needs gradients for frozen embeddings
+        return base
 
     def build_prompt(self, item: Item, scenes: Scenes) -> Prompt:
         """Say what the networks are told about an item, whose instructions have been taken away."""
@@ -192,10 +205,11 @@ class Speaker(VLNModule):
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
         samples, self._samples = self._samples, []
+        folder = self.logger and self.trainer.log_dir  # every process must ask, since the answer is broadcast
         if self.trainer.is_global_zero and not self.trainer.sanity_checking:
             say("".join(f"\n{sample['split']} {sample['id']}: {sample['generated']}" for sample in samples))
-            if self.logger and self.trainer.log_dir:
-                write_json(Path(self.trainer.log_dir, "samples", f"step-{self.global_step}.json"), samples)
+            if folder:
+                write_json(Path(folder, "samples", f"step-{self.global_step}.json"), samples)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Description]:
         return [Description(item.id, item.references) for item in self.speak(batch.items, batch.scenes)]
@@ -233,6 +247,23 @@ class Speaker(VLNModule):
             if stored[setting] != self.settings[setting]:
                 raise InputError(f"The checkpoint was trained with {setting}={stored[setting]}. Set it so here too.")
 
+    def load_weights(self, path: PathLike, complete: bool = False) -> None:
+        """Start from a checkpoint, or from a folder that :meth:`save_pretrained` wrote. Its generator must be whole."""
+        if (folder := Path(path).expanduser()).is_dir():
+            stored = pretrained.read_settings(folder)
+            state = {f"generator.{name}": tensor for name, tensor in pretrained.read_generator(folder).items()}
+        else:
+            checkpoint = read_weights(path)
+            check_stamp(checkpoint, self.kind, path)
+            stored, state = checkpoint["hyper_parameters"], checkpoint["state_dict"]
+        self.check_base("generator", stored)
+        say(f"Loaded {self.take_weights(state, stored)} from {path}.")
+
+    def take_weights(self, state: Mapping[str, Tensor], stored: Mapping[str, Any]) -> str:
+        """Load the weights of a run with the ``stored`` settings, and name what was loaded."""
+        self.load_state_dict(state)
+        return "the generator"
+
     def save_pretrained(self, folder: PathLike) -> None:
         """Write the generator alone, as a PEFT adapter with its projection, into a new folder."""
         settings = {name: value for name, value in self.settings.items() if not name.startswith("_")}
@@ -242,11 +273,8 @@ class Speaker(VLNModule):
     def from_pretrained(cls, name: PathLike, revision: str | None = None, **settings: Any) -> Self:
         """Load what :meth:`save_pretrained` wrote, from a folder or the Hub. ``settings`` replace the stored ones."""
         folder = pretrained.find_folder(name, revision)
-        stored = pretrained.read_settings(folder)
-        speaker = cls(**stored | settings)
-        speaker.check_base("generator", stored)
-        weights = pretrained.read_generator_weights(folder, speaker.generator)
-        speaker.load_state_dict({f"generator.{key}": tensor for key, tensor in weights.items()})
+        speaker = cls(**pretrained.read_settings(folder) | settings)
+        speaker.load_weights(folder)
         return speaker.eval()
 
     def _most_objects(self, scenes: Scenes) -> int:

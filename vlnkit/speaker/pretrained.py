@@ -5,9 +5,11 @@ from typing import Any
 
 import msgspec
 from safetensors.torch import save_file
+from torch import Tensor
 
 from vlnkit.disk import PathLike, atomic, read_json, require_unused, write_json
-from vlnkit.errors import InputError, MissingFileError, check_format
+from vlnkit.errors import MissingFileError, check_format
+from vlnkit.speaker.bases import load_base
 from vlnkit.speaker.generator import Generator
 from vlnkit.training.checkpoints import read_weights
 
@@ -52,15 +54,12 @@ def read_settings(folder: Path) -> dict[str, Any]:
     )
 
 
-def read_generator_weights(folder: Path, generator: Generator) -> dict[str, Any]:
+def read_generator(folder: Path) -> dict[str, Tensor]:
     """Give the folder's weights under the names of :meth:`Generator.trained_weights`."""
-    weights = {f"projection.{name}": tensor for name, tensor in read_weights(folder / PROJECTION).items()}
-    if not hasattr(generator.model, "peft_config"):
-        if (folder / ADAPTER).exists():
-            raise InputError(f"{folder} holds an adapter, so lora_rank cannot be 0.")
-        return {
-            name: weight for name, weight in generator.trained_weights().items() if name.startswith("model.")
-        } | weights
-    for name, tensor in read_weights(folder / ADAPTER).items():  # PEFT's files leave out the adapter's name
-        weights[f"model.{name.removesuffix('.weight')}.{generator.model.active_adapter}.weight"] = tensor
-    return weights
+    if read_settings(folder)["lora_rank"]:
+        adapter = read_weights(folder / ADAPTER).items()  # PEFT's files leave out the adapter's name
+        model = {f"{name.removesuffix('.weight')}.default.weight": tensor for name, tensor in adapter}
+    else:
+        model = dict(load_base(str(folder), None, None).named_parameters())
+    parts = {"model": model, "projection": read_weights(folder / PROJECTION)}
+    return {f"{part}.{name}": tensor for part, weights in parts.items() for name, tensor in weights.items()}
