@@ -6,9 +6,13 @@ import subprocess
 import tempfile
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from pycocoevalcap.meteor import meteor as wrapper
 
 from vlnkit.disk import atomic, read_json, write_json
 from vlnkit.errors import InputError
@@ -25,26 +29,39 @@ CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar
 OPENED = ("lang", "math", "net", "text", "util", "util.concurrent")
 
 
+class _SpiceResult(msgspec.Struct):
+    scores: dict[str, dict[str, float | None]]
+
+
+class _Meteor(wrapper.Meteor):
+    """pycocoevalcap's wrapper over a process of ours. Its own hides Java's errors, and after one it hangs."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.meteor_p, self.lock = process, threading.Lock()
+
+    def __del__(self) -> None:
+        """Leave the process to its owner."""
+
+
 def meteor(references: Corpus, sentences: Corpus) -> float:
     """Give METEOR 1.5 of tokenised sentences."""
-    from pycocoevalcap.meteor.meteor import Meteor
-
     _require_java("METEOR")
-    scorer = Meteor()
-    process, seconds = scorer.meteor_p, _time_limit(sentences)
-    watchdog = threading.Timer(seconds, process.kill)
-    watchdog.start()
-    try:
-        return scorer.compute_score(references, sentences)[0]
-    except (OSError, ValueError):
-        cause = "failed" if not watchdog.finished.is_set() else f"gave no answer in {seconds:.0f} s"
-        process.kill()
-        raise InputError(f"METEOR's Java process {cause}. {_last_lines(process.stderr.read())}") from None
-    finally:
-        watchdog.cancel()
-        scorer.lock = threading.Lock()  # a failure leaves it held, and the scorer's destructor would wait for ever
-        with suppress(OSError):
-            process.stdin.close()
+    command = ["java", "-Xmx2G", "-jar", wrapper.METEOR_JAR, "-", "-", "-stdio", "-l", "en", "-norm"]
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "errors").open("w+b") as errors:
+        home = Path(wrapper.__file__).resolve().parent
+        if quote(home.as_posix(), safe="/:") != home.as_posix():  # METEOR misreads its own path if it has spaces
+            home = shutil.copytree(home, Path(folder, "meteor"))
+        process = subprocess.Popen(command, cwd=home, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
+        with suppress(BrokenPipeError), process, ThreadPoolExecutor(1) as thread:
+            answer = thread.submit(_Meteor(process).compute_score, references, sentences)
+            answered = wait([answer], timeout=_time_limit(sentences)).done
+            process.kill()
+        if not answered:
+            raise InputError(f"METEOR's Java process gave no answer in {_time_limit(sentences):.0f} s.")
+        if answer.exception():
+            errors.seek(0)
+            raise InputError(f"METEOR's Java process failed. {_last_lines(errors.read())}")
+    return answer.result()[0]
 
 
 def spice(references: Corpus, sentences: Corpus) -> float:
@@ -60,20 +77,23 @@ def spice(references: Corpus, sentences: Corpus) -> float:
     opened = " ".join(f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in OPENED)
     with tempfile.TemporaryDirectory() as folder:
         request, answer = Path(folder, "request.json"), Path(folder, "answer.json")
-        write_json(request, [{"image_id": row, "test": sentences[row][0], "refs": references[row]} for row in sentences])
+        write_json(
+            request, [{"image_id": row, "test": sentences[row][0], "refs": references[row]} for row in sentences]
+        )
         command = ["java", "-Xmx8G", "-cp", os.pathsep.join(map(str, jars)), "edu.anu.spice.SpiceScorer"]
         command += [str(request), "-out", str(answer), "-subset", "-silent"]
-        environment = os.environ | {"JDK_JAVA_OPTIONS": opened}
+        environment = os.environ | {"JDK_JAVA_OPTIONS": f"{opened} {os.environ.get('JDK_JAVA_OPTIONS', '')}"}
         try:
             run = subprocess.run(command, capture_output=True, timeout=_time_limit(sentences), env=environment)
         except subprocess.TimeoutExpired as error:
             raise InputError(f"SPICE's Java process gave no answer in {error.timeout:.0f} s.") from None
         if run.returncode or not answer.exists():
             raise InputError(f"SPICE's Java process failed; it works best on Java 8. {_last_lines(run.stderr)}")
-        results = read_json(answer, list[dict[str, Any]], "SPICE result")
-    if len(results) != len(sentences):
-        raise InputError(f"SPICE scored {len(results)} of {len(sentences)} sentences. {_last_lines(run.stderr)}")
-    return sum(result["scores"]["All"]["f"] for result in results) / len(results)
+        results = read_json(answer, list[_SpiceResult], "SPICE result")
+    scores = [score for result in results if (score := result.scores.get("All", {}).get("f")) is not None]
+    if len(scores) != len(sentences):
+        raise InputError(f"SPICE scored {len(scores)} of {len(sentences)} sentences. {_last_lines(run.stderr)}")
+    return sum(scores) / len(scores)
 
 
 def _corenlp_jars(installed: Path) -> list[Path]:
