@@ -169,3 +169,17 @@ def test_the_folder_is_a_plain_peft_adapter_that_is_checked_on_loading(make_gan,
     (tmp_path / "speaker.json").write_text(json.dumps({"format_version": 2, "settings": {}}))
     with pytest.raises(InputError, match="format version 2"):
         InstructionGAN.from_pretrained(tmp_path)
+
+
+def test_features_of_another_origin_or_width_must_be_asked_for(unbroken, make_gan, tmp_path):
+    gan, _, folder = unbroken
+    gan.save_pretrained(tmp_path)
+    for source in (tmp_path, folder / "last.ckpt"):
+        same, wider = make_gan(**RUN), make_gan(**RUN, feature_size=20)
+        same.load_weights(source)
+        assert same.trained_on == gan.trained_on != {}
+        with pytest.raises(InputError, match="does not fit"):
+            wider.load_weights(source)
+        wider.load_weights(source, new_features=True)
+        assert wider.trained_on == {}
+        assert_close(*(part(each.state_dict(), "generator.model") for each in (wider, gan)))

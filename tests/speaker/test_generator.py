@@ -142,3 +142,11 @@ def test_paths_without_instructions_become_training_data(make_gan, make_data, ta
     assert {item.id: item.references for item in read.items} == dict(predictions)
     assert gan.discriminator is None
     assert gan.predict_step(read[:0]) == []
+
+
+def test_a_bare_path_is_described_as_its_item_would_be(gan, batch):
+    item = batch.items[0]
+    text = gan.describe(item.path, batch.scenes, item.scan, item.heading, item.target.name)
+    assert [text] == gan.speak([item], batch.scenes)[0].references
+    with pytest.raises(InputError, match="no edge joins"):
+        gan.describe(item.path[::2], batch.scenes, item.scan)

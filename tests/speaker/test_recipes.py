@@ -118,3 +118,12 @@ def test_two_processes_agree_with_each_other_and_with_one(shrunk, tmp_path):
     assert_close(*(torch.load(run / "best-generator.ckpt")["state_dict"] for run in (two, one)), rtol=0, atol=2e-5)
     main(["fit", f"--ckpt_path={one / 'last.ckpt'}", "--trainer.max_steps=-1"])
     assert torch.load(one / "best-adversarial.ckpt")["global_step"] == 4
+
+    main(
+        [
+            *shrunk(recipe, tmp_path, **{"model.generator_steps": 0, "trainer.max_steps": 1}),
+            f"--init_from={one / 'last.ckpt'}",
+        ]
+    )
+    before, after = (torch.load(run / "last.ckpt")["state_dict"] for run in (one, tmp_path))
+    assert {name.split(".")[0] for name in before if not before[name].equal(after[name])} == {"discriminator"}

@@ -22,9 +22,10 @@ from vlnkit.speaker.bases import BaseDtype, Quantization, memory_advice
 from vlnkit.speaker.generator import Decoding, Generator
 from vlnkit.speaker.prompts import Prompt, describe_path
 from vlnkit.speaker.reader import PathReader
-from vlnkit.training.checkpoints import check_stamp, read_weights
+from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Instruction, Item
+from vlnkit.world.target import Target
 
 USUAL_OBJECTS = 10
 SAMPLES_SHOWN = 4
@@ -177,6 +178,23 @@ class Speaker(VLNModule):
         written = self.generator.write(self.prompts(items, scenes), replace(self.decoding, **decoding))
         return [_saying(item, texts) for item, texts in zip(items, written, strict=True)]
 
+    def describe(
+        self, path: Sequence[str], scenes: Scenes, scan: str, heading: float = 0.0, target: str | None = None
+    ) -> str:
+        """Write one instruction for a path of viewpoints that starts at ``heading``. ``target`` is a label."""
+        if not path:
+            raise InputError("The path is empty. List its viewpoints from the start to the goal.")
+        scenes.view_store.require(scenes.houses[scan])
+        item = Item(
+            "reverie" if target else "r2r",
+            "given",
+            scan,
+            tuple(path),
+            heading,
+            target=Target(name=target) if target else None,
+        )
+        return self.speak([item], scenes, instructions_per_path=1)[0].references[0]
+
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if self.trainer.precision in ("bf16-true", "16-true", "64-true"):
@@ -247,17 +265,24 @@ class Speaker(VLNModule):
             if stored[setting] != self.settings[setting]:
                 raise InputError(f"The checkpoint was trained with {setting}={stored[setting]}. Set it so here too.")
 
-    def load_weights(self, path: PathLike, complete: bool = False) -> None:
+    def load_weights(self, path: PathLike, complete: bool = False, new_features: bool = False) -> None:
         """Start from a checkpoint, or from a folder that :meth:`save_pretrained` wrote. Its generator must be whole."""
         if (folder := Path(path).expanduser()).is_dir():
-            stored = pretrained.read_settings(folder)
+            card = pretrained.read_card(folder)
+            stored, features = card.settings, card.features
             state = {f"generator.{name}": tensor for name, tensor in pretrained.read_generator(folder).items()}
         else:
             checkpoint = read_weights(path)
             check_stamp(checkpoint, self.kind, path)
-            stored, state = checkpoint["hyper_parameters"], checkpoint["state_dict"]
+            stored, features = checkpoint["hyper_parameters"], checkpoint[STAMP].get("features", {})
+            state = checkpoint["state_dict"]
         self.check_base("generator", stored)
-        say(f"Loaded {self.take_weights(state, stored)} from {path}.")
+        if resized := new_features and stored["feature_size"] != self.feature_size:
+            state = {name: tensor for name, tensor in state.items() if name.startswith("generator.")}
+            state |= self.generator.projection.features.state_dict(prefix="generator.projection.features.")
+        loaded = self.take_weights(state, stored)
+        self.trained_on = {} if new_features else features
+        say(f"Loaded {loaded} from {path}." + (" Its layer for the view features starts anew." if resized else ""))
 
     def take_weights(self, state: Mapping[str, Tensor], stored: Mapping[str, Any]) -> str:
         """Load the weights of a run with the ``stored`` settings, and name what was loaded."""
@@ -267,13 +292,13 @@ class Speaker(VLNModule):
     def save_pretrained(self, folder: PathLike) -> None:
         """Write the generator alone, as a PEFT adapter with its projection, into a new folder."""
         settings = {name: value for name, value in self.settings.items() if not name.startswith("_")}
-        pretrained.write_folder(folder, self.generator, settings)
+        pretrained.write_folder(folder, self.generator, settings, self.trained_on)
 
     @classmethod
     def from_pretrained(cls, name: PathLike, revision: str | None = None, **settings: Any) -> Self:
         """Load what :meth:`save_pretrained` wrote, from a folder or the Hub. ``settings`` replace the stored ones."""
         folder = pretrained.find_folder(name, revision)
-        speaker = cls(**pretrained.read_settings(folder) | settings)
+        speaker = cls(**pretrained.read_card(folder).settings | settings)
         speaker.load_weights(folder)
         return speaker.eval()
 

@@ -12,17 +12,21 @@ from vlnkit.errors import MissingFileError, check_format
 from vlnkit.speaker.bases import load_base
 from vlnkit.speaker.generator import Generator
 from vlnkit.training.checkpoints import read_weights
+from vlnkit.training.provenance import Sources
 
 FORMAT_VERSION = 1
-SETTINGS, PROJECTION, ADAPTER = "speaker.json", "projection.safetensors", "adapter_model.safetensors"
+CARD, PROJECTION, ADAPTER = "speaker.json", "projection.safetensors", "adapter_model.safetensors"
 
 
-class _Settings(msgspec.Struct):
+class Card(msgspec.Struct):
+    """The constructor's arguments, and what made the features that the generator was trained on."""
+
     format_version: int
     settings: dict[str, Any]
+    features: Sources = {}
 
 
-def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any]) -> None:
+def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any], features: Sources) -> None:
     """Write the generator, and the settings that rebuild it."""
     require_unused(folder)
     with atomic(folder) as staged:
@@ -30,7 +34,7 @@ def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any
         generator.model.save_pretrained(staged, **({"save_embedding_layers": False} if settings["lora_rank"] else {}))
         generator.tokenizer.save_pretrained(staged)
         save_file(generator.projection.state_dict(), staged / PROJECTION)
-        write_json(staged / SETTINGS, _Settings(FORMAT_VERSION, settings))
+        write_json(staged / CARD, Card(FORMAT_VERSION, settings, features))
 
 
 def find_folder(name: PathLike, revision: str | None = None) -> Path:
@@ -45,18 +49,18 @@ def find_folder(name: PathLike, revision: str | None = None) -> Path:
         raise MissingFileError(f"{name} is neither a folder nor a Hub repository that you can read.") from error
 
 
-def read_settings(folder: Path) -> dict[str, Any]:
-    """Give the constructor's arguments. A generator that was trained whole is its own base."""
-    file = read_json(folder / SETTINGS, _Settings, "speaker's settings file")
-    check_format(folder / SETTINGS, file.format_version, FORMAT_VERSION)
-    return file.settings | (
-        {} if file.settings["lora_rank"] else {"generator": str(folder), "generator_revision": None}
-    )
+def read_card(folder: Path) -> Card:
+    """Read what a folder says about its generator. One that was trained whole is its own base."""
+    card = read_json(folder / CARD, Card, "speaker's settings file")
+    check_format(folder / CARD, card.format_version, FORMAT_VERSION)
+    if not card.settings.get("lora_rank"):
+        card.settings |= {"generator": str(folder), "generator_revision": None}
+    return card
 
 
 def read_generator(folder: Path) -> dict[str, Tensor]:
     """Give the folder's weights under the names of :meth:`Generator.trained_weights`."""
-    if read_settings(folder)["lora_rank"]:
+    if read_card(folder).settings["lora_rank"]:
         adapter = read_weights(folder / ADAPTER).items()  # PEFT's files leave out the adapter's name
         model = {f"{name.removesuffix('.weight')}.default.weight": tensor for name, tensor in adapter}
     else:
