@@ -17,7 +17,7 @@ from vlnkit.world.episode import Instruction
 
 BERT = "google-bert/bert-base-uncased"  # the vocabulary of the token ids in annotation files
 BERT_MASK = 103
-CACHED_TOKENS = 2_000_000
+BLOCK_TOKENS, CACHED_BLOCKS = 100_000, 20
 
 
 class Vocabulary:
@@ -102,7 +102,8 @@ class PretrainedTextEncoder(nn.Module):
         initialise(self)
         self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).requires_grad_(not frozen)
         self._states: dict[Instruction, np.ndarray] = {}
-        self._cached_tokens = 0
+        self._free = np.empty((0, model.config.hidden_size), np.float16)
+        self._blocks = 0
         self.register_load_state_dict_post_hook(_forget_states)
         self.train()
 
@@ -128,11 +129,17 @@ class PretrainedTextEncoder(nn.Module):
             ids = torch.tensor([self.vocabulary.encode(instruction)], device=self.positions.weight.device)
             with torch.no_grad():
                 states = self.model(input_ids=ids)[0][0].half().cpu().numpy()
-            if self._cached_tokens < CACHED_TOKENS:
-                self._states[instruction] = states
-                self._cached_tokens += len(states)
+            self._remember(instruction, states)
         return states
+
+    def _remember(self, instruction: Instruction, states: np.ndarray) -> None:
+        # In large blocks: thousands of small arrays would fragment the heap, and slow every later allocation.
+        if len(states) > len(self._free) and self._blocks < CACHED_BLOCKS:
+            self._free, self._blocks = np.empty((BLOCK_TOKENS, states.shape[1]), np.float16), self._blocks + 1
+        if len(states) <= len(self._free):
+            self._states[instruction], self._free = np.split(self._free, [len(states)])
+            self._states[instruction][:] = states
 
 
 def _forget_states(encoder: PretrainedTextEncoder, _: Any) -> None:
-    encoder._states, encoder._cached_tokens = {}, 0
+    encoder._states, encoder._blocks = {}, 0

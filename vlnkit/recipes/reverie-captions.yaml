@@ -7,5 +7,5 @@ data:
   class_path: vlnkit.REVERIEDataModule
   object_features: captions
 trainer:
-  max_steps: 2400
-  val_check_interval: 400
+  max_steps: 1400
+  val_check_interval: 350
