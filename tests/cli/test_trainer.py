@@ -13,6 +13,8 @@ import torch
 import yaml
 
 from tests.agent.small import assert_same_weights, small_agent, small_settings
+from vlnkit import InputError
+from vlnkit.cli.layers import layered_arguments
 from vlnkit.cli.main import main
 from vlnkit.files import DataRoot, FeatureStore, ObjectStore
 from vlnkit.files.object_features import Objects
@@ -104,7 +106,16 @@ def test_a_paper_recipe_pretrains_and_then_fine_tunes(demo_root, tiny_bert, tmp_
 def test_a_caption_recipe_makes_its_inputs_and_its_predictions_rescore(demo_root, tiny_bert, capsys, task):
     flags = ["--model.text_model", tiny_bert, "--data.caption_encoder", tiny_bert, "--model.feature_size", 16]
     flags += ["--model.object_feature_size", 24] if task == "reverie" else []
-    flags += ["--trainer.max_steps", 2, "--data.batch_size", 2, "--trainer.accelerator", "cpu"]
+    flags += [
+        "--trainer.max_steps",
+        2,
+        "--data.batch_size",
+        2,
+        "--trainer.precision",
+        32,
+        "--trainer.accelerator",
+        "cpu",
+    ]
     vlnkit("fit", "--data.root", demo_root, *flags, "--config", f"{task}-captions")
     header, *_, last = Path(f"runs/{task}-captions/logs/version_0/metrics.csv").read_text().splitlines()
     logged = {key: float(value) for key, value in zip(header.split(","), last.split(","), strict=True) if value}
@@ -170,6 +181,16 @@ def test_init_from_brings_its_sizes_and_a_subclass_comes_from_the_working_folder
     assert (settings["hidden_size"], settings["learning_rate"], checkpoint["global_step"]) == (16, 1e-5, 1)
     assert checkpoint["vlnkit"]["class_path"] == "mine.Mine"
 
+    def class_for(*arguments):
+        return json.loads(layered_arguments("validate", [*arguments])[-1].partition("=")[2])["model"]["class_path"]
+
+    assert class_for("--config", "r2r-wpcl-vit", "--ckpt_path", "runs/r2r-wpcl-vit/last.ckpt") == "mine.Mine"
+    checkpoint["vlnkit"]["class_path"] = "__main__.FromANotebook"
+    torch.save(checkpoint, "notebook.ckpt")
+    assert class_for("--ckpt_path", "notebook.ckpt", "--model", "WPCLAgent") == "vlnkit.WPCLAgent"
+    with pytest.raises(InputError, match="--model"):
+        class_for("--ckpt_path", "notebook.ckpt")
+
 
 def test_mistakes_get_a_message_and_no_traceback(demo_root, run, capsys):
     best, config = run / "best.ckpt", run / "r2r-wpcl.yaml"
@@ -184,12 +205,16 @@ def test_mistakes_get_a_message_and_no_traceback(demo_root, run, capsys):
         (["validate", "--ckpt_path", config], "cannot be read as a checkpoint"),
         (["validate", "--ckpt_path", best, "--data.root", "nowhere"], "Looked for"),
         (["fit"], "--config"),
+        (["fit", "--config", "r2r-wpcl-pretrain", "--ckpt_path", best], "--init_from"),
+        (["fit", "--config", "reverie-speaker-captions", "--init_from", best], "holds a follower"),
         (["fit", "--config", "r2r-typo"], "r2r-captions"),
         (["fit", "--config", "loop.yaml"], "extends itself"),
         (["fit", "--config", "broken.yaml"], "broken.yaml"),
         (["fit", "--config", "r2r-captions"], "root"),
         (["fit", "--config", config, "--model.alpah", 1], "alpah"),
         (["fit", "--config", config, "--model.num_heads", 5], "num_heads"),
+        (["fit", "--config", config, "--trainer.accelerator", "abacus"], "abacus"),
+        (["fit", "--config", config, "--data.batch_size", 0], "at least 1"),
         (["fit", "--config", config, "--init_from", "runs/none/best.ckpt"], "pretraining recipe"),
     ]:
         printed = refusal(capsys, *arguments)

@@ -2,80 +2,104 @@
 
 import argparse
 import json
+import pkgutil
+import re
 from pathlib import Path
 from typing import Any
 
+import vlnkit
+from vlnkit.agent.duet import duet_settings, duet_state
+from vlnkit.agent.pretraining import WPCLPretrainer
 from vlnkit.errors import InputError
 from vlnkit.recipes import Options, load_recipe, merge
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
+from vlnkit.training.module import VLNModule
+
+CLASS_NAME = re.compile(r"(\w+\.)*\w+(?<!\.yaml)(?<!\.yml)(?<!\.json)")
 
 
 def layered_arguments(command: str, arguments: list[str]) -> list[str]:
     """Rewrite a command line so that LightningCLI, which reads from left to right, meets the options in order."""
     parser = argparse.ArgumentParser(prog=f"vlnkit {command}", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config", action="append", default=[])
+    parser.add_argument("--model")
     parser.add_argument("--ckpt_path", default=argparse.SUPPRESS)
     parser.add_argument("--init_from", default=argparse.SUPPRESS)
     known, flags = parser.parse_known_args(arguments)
-    files = {key: None if value == "null" else value for key, value in vars(known).items() if key != "config"}
 
     recipe: Options = {}
     for name in known.config:
         recipe = merge(recipe, load_recipe(name))
     if command != "fit":
         recipe.pop("init_from", None)  # where training starts from is not what the user wants scored
-    recipe |= files
-    asks_for_help = any(flag == "-h" or flag.endswith("help") or "print_config" in flag for flag in flags)
-    if command != "fit" and not asks_for_help and all(recipe.get(key) is None for key in ("ckpt_path", "init_from")):
-        raise InputError("There are no weights to run. Give --ckpt_path FILE.")
-    stored: Options = {}
+    for key in vars(known).keys() & {"ckpt_path", "init_from"}:
+        recipe[key] = None if getattr(known, key) == "null" else getattr(known, key)
+    if known.model and CLASS_NAME.fullmatch(known.model):
+        recipe = merge(recipe, {"model": {"class_path": known.model}})
+    elif known.model:
+        flags = ["--model", known.model, *flags]
+    if (name := recipe.get("model", {}).get("class_path")) in vlnkit.__all__:
+        recipe["model"]["class_path"] = f"vlnkit.{name}"
+
+    lowest: Options = {}
     if recipe.get("ckpt_path") is not None:
-        stored = _checkpoint_options(str(recipe["ckpt_path"]), command, has_data="data" in recipe)
-        recipe["init_from"] = None
-    elif recipe.get("init_from") is not None and "model" in recipe:
-        recipe = merge({"model": {"init_args": _architecture(str(recipe["init_from"]))}}, recipe)
-    if command == "fit" and known.config and not stored:
-        stored = {"trainer": {"default_root_dir": str(Path("runs", Path(known.config[-1]).stem))}}
-    if "model" in stored and "model" in recipe:
-        recipe["model"].setdefault("class_path", stored["model"]["class_path"])
-    return [f"--config={json.dumps(layer, default=str)}" for layer in (stored, recipe) if layer] + flags
+        lowest = _checkpoint_options(str(recipe["ckpt_path"]), command, recipe)
+        recipe = merge(recipe, {"init_from": None, "model": {"class_path": lowest["model"]["class_path"]}})
+    elif recipe.get("init_from") is not None:
+        recipe = merge(_architecture(str(recipe["init_from"]), _model_class(recipe)), recipe)
+    elif command != "fit" and not any(flag == "-h" or "help" in flag or "print_config" in flag for flag in flags):
+        raise InputError("There are no weights to run. Give --ckpt_path FILE.")
+    if command == "fit" and known.config and not lowest:
+        lowest = {"trainer": {"default_root_dir": str(Path("runs", Path(known.config[-1]).stem))}}
+    return [f"--config={json.dumps(layer, default=str)}" for layer in (lowest, recipe) if layer] + flags
 
 
-def _checkpoint_options(path: str, command: str, has_data: bool) -> Options:
-    checkpoint = read_weights(path)
-    if command == "fit" and not checkpoint.get("optimizer_states"):
-        raise InputError(f"{path} holds no training state to resume. To start from its weights, use --init_from.")
+def _checkpoint_options(path: str, command: str, recipe: Options) -> Options:
+    checkpoint, asked = read_weights(path), _model_class(recipe)
     if STAMP in checkpoint:
-        check_stamp(checkpoint, checkpoint[STAMP]["kind"], path)
         stamp, settings = checkpoint[STAMP], checkpoint["hyper_parameters"]
+        check_stamp(checkpoint, asked.kind if asked else stamp["kind"], path)
     else:
-        stamp, settings = {"kind": "follower", "class_path": "vlnkit.WPCLAgent"}, _duet_settings(checkpoint, path)
-    options = dict(stamp.get("options", {}))
-    options["model"] = {"class_path": stamp["class_path"], "init_args": dict(settings)}
+        stamp, settings = {"kind": "follower", "class_path": "vlnkit.WPCLAgent"}, duet_settings(checkpoint, path)
+    model = {"class_path": stamp["class_path"], "init_args": dict(settings)}
+    writer = _model_class({"model": model})
+    if writer is None and asked is None:
+        raise InputError(f"{path} holds a {stamp['class_path']}, which cannot be imported. Name it with --model.")
+    # A recipe for the base class must not undo a subclass's overrides.
+    if asked and not (writer and issubclass(writer, asked)):
+        model["class_path"] = recipe["model"]["class_path"]
+    options = stamp.get("options", {}) | {"model": model}
+
     if command == "fit":
+        other_stage = writer and asked and issubclass(writer, WPCLPretrainer) != issubclass(asked, WPCLPretrainer)
+        if other_stage or not checkpoint.get("optimizer_states"):
+            raise InputError(f"{path} holds no such run to resume. To start from its weights, use --init_from.")
         return merge(options, {"trainer": {"default_root_dir": str(Path(path).parent)}})
     options["trainer"] = {"precision": options.get("trainer", {}).get("precision")}
-    if "data" not in options and not has_data and stamp["kind"] == "follower":
+    if "data" not in options and "data" not in recipe and stamp["kind"] == "follower":
         options["data"] = load_recipe(f"{_duet_task(settings)}-duet")["data"]
     return options
 
 
-def _architecture(source: str) -> dict[str, Any]:
+def _architecture(source: str, asked: type[VLNModule] | None) -> Options:
     """Give the settings that a model needs for a file's weights to fit. A folder or a Hub name gives none."""
-    if not Path(source).expanduser().is_file():
+    if asked is None or not Path(source).expanduser().is_file():
         return {}
-    from vlnkit.agent.duet import duet_state
-
-    checkpoint = read_weights(source)
+    checkpoint, settings = read_weights(source), {}
     if STAMP in checkpoint:
-        return {name: checkpoint["hyper_parameters"][name] for name in checkpoint[STAMP].get("architecture", ())}
-    return _duet_settings(checkpoint, source) if duet_state(checkpoint) else {}
+        check_stamp(checkpoint, asked.kind, source)
+        settings = checkpoint["hyper_parameters"]
+    elif duet_state(checkpoint):
+        settings = duet_settings(checkpoint, source)
+    return {"model": {"init_args": {name: settings[name] for name in asked.architecture if name in settings}}}
 
 
-def _duet_settings(checkpoint: dict[str, Any], path: str) -> dict[str, Any]:
-    from vlnkit.agent.duet import duet_settings
-
-    return duet_settings(checkpoint, path)
+def _model_class(options: Options) -> type[VLNModule] | None:
+    try:
+        found = pkgutil.resolve_name(options["model"]["class_path"])
+    except (KeyError, ImportError, AttributeError, TypeError, ValueError):
+        return None  # the parser says what is wrong with it
+    return found if isinstance(found, type) and issubclass(found, VLNModule) else None
 
 
 def _duet_task(settings: dict[str, Any]) -> str:

@@ -29,7 +29,6 @@ NOT_FOR_OUR_USERS = (
     "You're resuming from a checkpoint that ended before the epoch ended",
     r"Found \d+ module\(s\) in eval mode",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
-    "`weights_only` was not set",
     "TPU available",
     ".*Tip:",
 )
@@ -95,12 +94,22 @@ class TrainerCLI(LightningCLI):
         # Absolute, so that the checkpoint finds its data from any working folder.
         config.data.init_args.root = str(Path(config.data.init_args.root).expanduser().absolute())
 
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:  # the parser wraps a constructor's refusal in a page of detail
+            if isinstance(error.__cause__, InputError | OSError | torch.OutOfMemoryError):
+                raise error.__cause__ from None
+            raise
+
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         given = self.config_init.trainer
         callbacks = [] if given.callbacks is None else given.callbacks
         kwargs["callbacks"] = callbacks = list(callbacks) if isinstance(callbacks, list) else [callbacks]
+        device = torch.device("cpu") if given.accelerator == "cpu" else default_device()
+        if given.accelerator == "auto":
+            kwargs["accelerator"] = device.type
         if given.precision is None:
-            device = torch.device("cpu") if given.accelerator == "cpu" else default_device()
             kwargs["precision"] = PRECISIONS[fastest_dtype(device)]
         if given.logger is None:
             kwargs["logger"] = self.command == "fit" and CSVLogger(given.default_root_dir or ".", name="logs")
@@ -113,7 +122,10 @@ class TrainerCLI(LightningCLI):
                 callbacks.append(KeepCheckpoints())
         if self.command == "predict":
             callbacks.append(WritePredictions(self.config.out))
-        return super().instantiate_trainer(**kwargs)
+        try:
+            return super().instantiate_trainer(**kwargs)
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
     def run(self) -> None:
         """Load the weights and run the command."""
@@ -135,7 +147,6 @@ def main(command: str, arguments: list[str]) -> None:
     logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_news)
     for start in NOT_FOR_OUR_USERS:
         warnings.filterwarnings("ignore", start)
-    logging.getLogger("lightning.pytorch.trainer.connectors.checkpoint_connector").addFilter(_is_news)
     try:
         TrainerCLI(command, arguments).run()
     except MisconfigurationException as error:

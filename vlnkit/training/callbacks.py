@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.trainer.states import TrainerFn
 
 from vlnkit.disk import PathLike, write_text
+from vlnkit.errors import InputError
 from vlnkit.progress import say
 from vlnkit.training.checkpoints import STAMP
 from vlnkit.training.module import VLNModule
@@ -56,7 +57,11 @@ class KeepCheckpoints(Checkpoint):
         assert isinstance(pl_module, VLNModule)
         if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
             return
-        score = float(trainer.callback_metrics[self.monitor or pl_module.monitored])
+        monitor = self.monitor or pl_module.monitored
+        if monitor not in trainer.callback_metrics:
+            self._save(trainer, "last")
+            raise InputError(f"{monitor} is not logged. Monitor one of {', '.join(trainer.callback_metrics)}.")
+        score = float(trainer.callback_metrics[monitor])
         names = ["best", *([f"best-{pl_module.finished_stage}"] if pl_module.finished_stage else [])]
         improved = [name for name in names if score > self.best.get(name, -math.inf)]
         self.best |= dict.fromkeys(improved, score)
@@ -77,7 +82,7 @@ class KeepCheckpoints(Checkpoint):
 
     def _save(self, trainer: Trainer, name: str) -> None:
         if not getattr(trainer, "fast_dev_run", False):
-            trainer.save_checkpoint(Path(trainer.default_root_dir, f"{name}.ckpt"))
+            trainer.save_checkpoint(Path(trainer.default_root_dir, f"{name}.ckpt"), weights_only=False)
         if name == "last":
             self._saved_step = trainer.global_step
 

@@ -145,7 +145,8 @@ class VLNModule(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         if batch.split not in self._scores:
-            self._scores[batch.split] = self.build_scores(batch).to(self.device)
+            # NCCL gathers only from the GPU, and some other devices have no float64.
+            self._scores[batch.split] = self.build_scores(batch).to(self.device if self.on_gpu else "cpu")
         self.evaluate(batch, self._scores[batch.split])
 
     def on_validation_epoch_start(self) -> None:
@@ -173,9 +174,8 @@ class VLNModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         name = f"{type(self).__module__}.{type(self).__qualname__}"
-        architecture = [setting for setting in self.architecture if setting in self.hparams]
-        stamp = {"format_version": FORMAT_VERSION, "kind": self.kind, "class_path": name, "architecture": architecture}
-        checkpoint.setdefault(STAMP, {}).update(stamp, features=self.trained_on)
+        stamp = {"format_version": FORMAT_VERSION, "kind": self.kind, "class_path": name, "features": self.trained_on}
+        checkpoint.setdefault(STAMP, {}).update(stamp)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_stamp(checkpoint, self.kind)
