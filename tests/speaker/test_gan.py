@@ -1,3 +1,4 @@
+import json
 import math
 import zlib
 
@@ -89,6 +90,7 @@ def test_the_verdict_reaches_every_adapter_under_nf4_before_and_after_validation
     adapters = [name for name in gan.state_dict() if name.startswith("generator.") and "lora_" in name]
     assert len(adapters) == 2 * 7 * 2
     assert all(found[name].abs().sum() > 0 for found in record.gradients for name in adapters)
+    assert set().union(*record.changed) <= gan.state_dict().keys()  # no frozen weight was repacked
     assert sum(weight.dtype == torch.uint8 for weight in gan.parameters()) == 3 * 7
 
 
@@ -185,6 +187,7 @@ def test_both_networks_learn(make_gan, make_data):
         ({"lora_rank": 0, "quantization": "nf4"}, "needs quantization=null"),
         ({"quantization": "int8"}, "nf4 or null"),
         ({"temperature": 0}, "above 0"),
+        ({"warmup": 100}, "a share of each stage"),
         (dict.fromkeys(ADVERSARIAL_ONLY, 0), "all be 0"),
         ({"generator": "/no/such/model"}, r"(?s)Cannot load /no/such/model.*gated.*hf auth login"),
     ],
@@ -200,6 +203,7 @@ def test_bad_settings_are_refused(make_gan, settings, message):
         ({}, "bf16-true", "rotary tables"),
         ({"base_dtype": "float16"}, "32-true", "16-mixed"),
         ({"metrics": ["cider", "meteor"]}, "32-true", "METEOR needs Java"),
+        ({"metrics": ["bleu"]}, "32-true", "cider picks the best"),
         ({"discriminator": "/no/such/model"}, "32-true", "Cannot load"),
     ],
 )
@@ -210,6 +214,16 @@ def test_what_would_fail_later_fails_before_the_first_step(
     trainer = make_trainer(precision=precision)
     with pytest.raises(InputError, match=message):
         trainer.fit(make_gan(stirred=False, **settings), make_data())
+    assert trainer.global_step == 0
+
+
+def test_lists_that_miss_a_validation_house_fail_before_the_first_step(make_gan, make_data, demo_root, tmp_path):
+    unseen, file = make_data().items("val_unseen")[0].scan, json.loads((demo_root / "object_lists.json").read_text())
+    file["lists"] = {key: views for key, views in file["lists"].items() if not key.startswith(unseen)}
+    (tmp_path / "lists.json").write_text(json.dumps(file))
+    trainer = make_trainer(limit_val_batches=1)
+    with pytest.raises(InputError, match=f"do not cover house {unseen}"):
+        trainer.fit(make_gan(stirred=False), make_data(object_lists=tmp_path / "lists.json"))
     assert trainer.global_step == 0
 
 

@@ -67,8 +67,10 @@ class InstructionGAN(Speaker):
         stages = Stages(generator_steps, discriminator_steps, adversarial_steps)
         if min(temperature, final_temperature) <= 0:
             raise InputError("temperature and final_temperature must be above 0.")
-        if min(generator_lr, discriminator_lr, adversarial_lr_factor, warmup, likelihood_weight, mismatch_weight) < 0:
-            raise InputError("Learning rates, warmup and the losses' weights cannot be negative.")
+        if min(generator_lr, discriminator_lr, adversarial_lr_factor, likelihood_weight, mismatch_weight) < 0:
+            raise InputError("Learning rates and the losses' weights cannot be negative.")
+        if not 0 <= warmup <= 1:
+            raise InputError(f"warmup is a share of each stage, between 0 and 1, not {warmup}.")
         super().__init__(generator, **kwargs)
         self.stages = stages
         self.discriminator: Discriminator | None = None
@@ -168,6 +170,8 @@ class InstructionGAN(Speaker):
             return
         if self.generator.words.weight.dtype == torch.float16 and self.trainer.precision != "16-mixed":
             raise InputError("Gradients underflow in an fp16 base unless the loss is scaled. Use precision=16-mixed.")
+        if self.selection_score not in self.settings.metrics:
+            raise InputError(f"{self.selection_score} picks the best checkpoint. Keep it among the metrics.")
         if self.stages.total > self.stages.generator:
             self.require_discriminator()
 
@@ -195,9 +199,8 @@ class InstructionGAN(Speaker):
         step, settings = self.global_step, self.settings
         temperature = self.stages.temperature(step, settings.temperature, settings.final_temperature)
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
-        loss, logs = self.objective(
-            batch, self.stages.locate(step)[0], temperature, scaler.get_scale() if scaler else 1
-        )
+        stage, loss_scale = self.stages.locate(step)[0], scaler.get_scale() if scaler else 1.0
+        loss, logs = self.objective(batch, stage, temperature, loss_scale)
         if "likelihood_loss" not in logs and self.trainer._results:
             # Lightning would repeat the first stage's last value at every later step.
             self.trainer._results.pop("training_step.train/likelihood_loss", None)

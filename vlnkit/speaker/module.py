@@ -204,8 +204,12 @@ class Speaker(VLNModule):
             )
         if stage != "predict":
             check_metrics(self.settings.metrics)
-        if stage == "fit" and self.datamodule:
-            self.settings.most_objects = self._most_objects(self.datamodule.scenes)
+        if data := self.datamodule:
+            if stage == "fit":
+                self.settings.most_objects = self._most_objects(data.scenes)
+            # A prompt for each house, so that one which lacks an input fails now and not at the first validation.
+            one_each = {item.scan: item for split in data.splits(stage) for item in data.items(split)}
+            self.prompts(list(one_each.values()), data.scenes)
 
     def build_scores(self, batch: Batch) -> Metric:
         return InstructionScores(self.settings.metrics)
