@@ -1,36 +1,89 @@
-"""Make a memory-mapped feature store from captions, or from an HDF5 or TSV file."""
+"""Make a memory-mapped feature store from pictures, captions, or an HDF5 or TSV file. Or export one as HDF5."""
 
+import argparse
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from vlnkit.cli.options import source_parser
+from vlnkit.cli.pictures import add_job_options, plan_job, refuse_unread
+from vlnkit.disk import require_unused
 from vlnkit.errors import InputError
+from vlnkit.files import hdf5
 from vlnkit.files.features import FeatureStore
 from vlnkit.files.object_features import ObjectStore
 from vlnkit.files.root import DataRoot
-from vlnkit.files.store import Store, is_store
-from vlnkit.perception import inputs
-from vlnkit.perception.caption_features import write_object_features, write_view_features
+from vlnkit.files.store import Store, is_store, stored_kind
+from vlnkit.perception import caption_features, inputs
+from vlnkit.perception.presets import BACKBONES, LABELLERS, BackboneChoice, LabellerChoice, Output
 from vlnkit.perception.sentences import DEFAULT_ENCODER
 
 
 def main(arguments: list[str]) -> None:
-    parser = source_parser("features", __doc__, "a captions folder, or an HDF5 or TSV file")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the store: a new folder")
-    parser.add_argument(
-        "--objects", action="store_true", help="make object features; from captions, for REVERIE's boxes under --root"
-    )
-    parser.add_argument("--encoder", default=DEFAULT_ENCODER, help="embeds the captions (default: %(default)s)")
-    options = parser.parse_args(arguments)
-
-    root = DataRoot(options.root, "reverie")
-    source = inputs.locate(root, "the features", options.source)
+    options = _parse(arguments)
+    root, exported = DataRoot(options.root, "reverie"), options.out.suffix.lower() in hdf5.SUFFIXES
+    require_unused(options.out)
+    folder = options.out.with_suffix("") if exported else options.out
     store: Store
-    if is_store(source):
-        raise InputError(f"{source} is a store already. Give it to a DataModule as it is.")
-    if not inputs.is_captions(source):
-        store = (ObjectStore if options.objects else FeatureStore).convert(source, options.out)
-    elif options.objects:
-        store = write_object_features(source, root.boxes, options.out, options.encoder)
+    if options.backbone:
+        store = _from_pictures(options, root, folder)
+    elif not is_store(source := inputs.locate(root, "the features", options.source)):
+        store = _from_files(options, root, source, folder)
+    elif exported:
+        store = ObjectStore(source) if stored_kind(source) == ObjectStore.kind else FeatureStore(source)
     else:
-        store = write_view_features(source, options.out, options.encoder)
+        raise InputError(
+            f"{source} is a store already. Give it to a DataModule as it is, or export it to a .hdf5 file."
+        )
+    if exported:
+        store.export(options.out)
     print(f"Wrote {options.out}: {store.kind} features of width {store.width} at {len(store.spans):,} viewpoints.")
+    if "backbone" in store.source:
+        print(f"They are the {store.source['output']} output of {store.source['backbone']}.")
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = source_parser("features", __doc__, "pictures (with --backbone), captions, a feature file or a store")
+    parser.add_argument(
+        "--out", type=Path, required=True, help="the store, a new folder; NAME.hdf5 also exports it in DUET's layout"
+    )
+    parser.add_argument("--objects", action="store_true", help="make object features, for REVERIE's boxes under --root")
+    parser.add_argument("--encoder", default=DEFAULT_ENCODER, help="embeds captions (default: %(default)s)")
+    group = parser.add_argument_group("pictures")
+    group.add_argument(
+        "--backbone",
+        help="clip (512 projected features), clip-pooled (768), resnet-152 (2048), vit (DUET's 768 and 1000 logits), "
+        "or any timm or transformers model or folder",
+    )
+    group.add_argument("--output", choices=get_args(Output), help="logits adds them to pooled, which is the default")
+    group.add_argument("--detector", help="make object features for what it finds, as SOON needs: detr, or any other")
+    group.add_argument("--half", action="store_true", help="compute in 16 bits where that is faster")
+    add_job_options(group, batch_size=36)
+    options = parser.parse_args(arguments)
+    if not options.backbone:
+        refuse_unread(parser, options, "output detector half houses view_size devices", "--backbone")
+    return options
+
+
+def _from_pictures(options: argparse.Namespace, root: DataRoot, out: Path) -> Store:
+    job = plan_job(options, root)
+
+    from vlnkit.perception.image_features import write_object_features, write_view_features
+
+    choice = BACKBONES.get(options.backbone, BackboneChoice(options.backbone))
+    choice = replace(choice, output=options.output or choice.output)
+    settings = {"batch_size": options.batch_size, "half": options.half}
+    if options.detector:
+        detector = LABELLERS.get(options.detector, LabellerChoice(options.detector))
+        return write_object_features(job, choice, detector, out, **settings)
+    if options.objects:
+        return write_object_features(job, choice, root.boxes, out, **settings)
+    return write_view_features(job, choice, out, **settings)
+
+
+def _from_files(options: argparse.Namespace, root: DataRoot, source: Path, out: Path) -> Store:
+    if not inputs.is_captions(source):
+        return (ObjectStore if options.objects else FeatureStore).convert(source, out)
+    if options.objects:
+        return caption_features.write_object_features(source, root.boxes, out, options.encoder)
+    return caption_features.write_view_features(source, out, options.encoder)

@@ -17,8 +17,10 @@ OTHER_COMMANDS = {
     "demo": "Train and score both models on generated houses, offline.",
     "score": "Score any program's trajectories.",
     "score-instructions": "Score generated instructions.",
-    "features": "Make a feature store.",
-    "objects": "Make object lists.",
+    "house": "Make a house from a YAML or CSV file of positions, headings and links.",
+    "features": "Make a feature store from panoramas, captions or a feature file.",
+    "objects": "Make object lists from panoramas or captions.",
+    "follow": "Follow one typed instruction, and draw the route.",
     "import-duet": "Turn a DUET or ScaleVLN checkpoint into a vlnkit one.",
 }
 

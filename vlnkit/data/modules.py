@@ -83,6 +83,7 @@ class VLNDataModule(LightningDataModule):
         self.extra_share = extra_share
         self.seed = seed
         self._items: dict[str, list[Item]] = {}
+        self._module: object = None
 
     @cached_property
     def files(self) -> DataRoot:
@@ -92,6 +93,11 @@ class VLNDataModule(LightningDataModule):
     @cached_property
     def scenes(self) -> Scenes:
         """What there is to see."""
+        return self.build_scenes()
+
+    def scenes_for(self, module: object) -> Scenes:
+        """Give what there is to see, at the widths that a module reads, without a Trainer."""
+        self._module = module
         return self.build_scenes()
 
     def build_scenes(self) -> Scenes:
@@ -201,8 +207,8 @@ class VLNDataModule(LightningDataModule):
         return size
 
     def _asked(self, name: str, default: Any) -> Any:
-        """Give what the module in the Trainer asks of its data."""
-        return getattr(self.trainer.lightning_module, name, default) if self.trainer else default
+        """Give what the module asks of its data."""
+        return getattr(self.trainer.lightning_module if self.trainer else self._module, name, default)
 
 
 class R2RDataModule(VLNDataModule):
@@ -284,6 +290,14 @@ class SOONDataModule(GroundingDataModule):
 
     def __init__(self, root: str | Path, *args: Any, most_objects: int = 100, **kwargs: Any) -> None:
         super().__init__(root, *args, most_objects=most_objects, **kwargs)
+
+    def read_items(self, split: str) -> list[Item]:
+        items = super().read_items(split)
+        if any(item.target and item.target.rows for item in items):
+            store = self.scenes.object_store
+            if store and "detector" in store.source:  # DUET's labels are rows of DUET's own object file
+                return [replace(item, target=item.target and replace(item.target, rows={})) for item in items]
+        return items
 
     def vary(self, episode: Episode, random: np.random.Generator) -> Episode:
         episode = super().vary(episode, random)

@@ -3,18 +3,43 @@
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from vlnkit.disk import read_json
 from vlnkit.errors import InputError, MissingFileError
-from vlnkit.world.geometry import VIEWS
+from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH, VIEWS, pixel_direction
 from vlnkit.world.house import House
 from vlnkit.world.target import Target
 
 KIND = "REVERIE box file"
 REVERIE_SOURCE = "https://github.com/YuankaiQi/REVERIE (tasks/REVERIE/data)"
+
+
+class ViewBox(NamedTuple):
+    """A rectangle in a 640x480 view."""
+
+    view: int
+    x: float
+    y: float
+    width: float
+    height: float
+
+    @property
+    def direction(self) -> tuple[float, float]:
+        """The absolute heading and elevation of its centre."""
+        return pixel_direction(self.view, self.x + self.width / 2, self.y + self.height / 2)
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """Its height and width as shares of the view's."""
+        return self.height / VIEW_HEIGHT, self.width / VIEW_WIDTH
+
+
+def largest_first(boxes: list[ViewBox]) -> list[ViewBox]:
+    """Sort boxes by area."""
+    return sorted(boxes, key=lambda box: -box.width * box.height)
 
 
 class Sighting(msgspec.Struct):
@@ -48,6 +73,15 @@ class Boxes:
         else:
             listed = self._merged.get(f"{scan}_{viewpoint}", {})
         return {object_id: sighting for object_id, sighting in listed.items() if sighting.visible_pos}
+
+    def outlines(self, scan: str, viewpoint: str) -> dict[str, list[ViewBox]]:
+        """Give each visible object's boxes. Unlike its name, they are an agent's to see."""
+        outlines = {}
+        for object_id, seen in self.visible(scan, viewpoint).items():
+            if len(seen.bbox2d) != len(seen.visible_pos):
+                raise InputError(f"{self.path}: {scan}_{viewpoint} needs a 'bbox2d' for each visible view.")
+            outlines[object_id] = [ViewBox(view, *box) for view, box in zip(seen.visible_pos, seen.bbox2d, strict=True)]
+        return outlines
 
     def targets(self, house: House) -> dict[str, Target]:
         """Give every object that is visible somewhere in a house, by id."""

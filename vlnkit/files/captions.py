@@ -33,7 +33,10 @@ def caption_files(folder: Path) -> list[Path]:
     """List the houses' files."""
     files = sorted(folder.glob("[!.]*.json"))
     if not files:
-        raise InputError(f"{folder} holds no <scan>.json caption files. Get them from {SOURCE}.")
+        raise InputError(
+            f"{folder} holds no <scan>.json caption files. Get them from {SOURCE}. If it holds pictures, give "
+            "`vlnkit features` a --backbone, or `vlnkit objects` a --model."
+        )
     return files
 
 

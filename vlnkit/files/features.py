@@ -9,7 +9,7 @@ import numpy as np
 
 from vlnkit.disk import PathLike, atomic, require_unused
 from vlnkit.errors import InputError, some
-from vlnkit.files.hdf5 import read_datasets
+from vlnkit.files.hdf5 import read_datasets, read_source
 from vlnkit.files.store import Store
 from vlnkit.progress import track
 from vlnkit.world.geometry import VIEWS
@@ -24,8 +24,9 @@ class FeatureStore(Store):
     @classmethod
     def convert(cls, path: Path, out: PathLike) -> Self:
         """Make a store from an HDF5 or TSV file."""
-        panoramas = _read_tsv(path) if path.suffix.lower() == ".tsv" else (entry[:2] for entry in read_datasets(path))
-        return cls.write(out, panoramas, {"file": str(path)})
+        if path.suffix.lower() == ".tsv":
+            return cls.write(out, _read_tsv(path), {"file": str(path)})
+        return cls.write(out, (dataset[:2] for dataset in read_datasets(path)), read_source(path))
 
     @classmethod
     def write(cls, out: PathLike, panoramas: Iterable[tuple[str, np.ndarray]], source: dict[str, Any]) -> Self:

@@ -9,7 +9,7 @@ import numpy as np
 
 from vlnkit.disk import PathLike, atomic, require_unused
 from vlnkit.errors import InputError
-from vlnkit.files.hdf5 import read_datasets
+from vlnkit.files.hdf5 import read_datasets, read_source
 from vlnkit.files.store import Store
 from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH
 from vlnkit.world.house import House
@@ -49,7 +49,7 @@ class ObjectStore(Store):
         """Make a store from an HDF5 file."""
         datasets = (dataset for dataset in read_datasets(path) if dataset[1].size)
         found = ((key, _objects(f"{path}: {key}", rows, attributes)) for key, rows, attributes in datasets)
-        return cls.write(out, found, {"file": str(path)})
+        return cls.write(out, found, read_source(path))
 
     @classmethod
     def write(cls, out: PathLike, viewpoints: Iterable[tuple[str, Objects]], source: dict[str, Any]) -> Self:
@@ -73,6 +73,15 @@ class ObjectStore(Store):
         span = self.spans.get(f"{scan}_{viewpoint}", slice(0))
         tables = (table[span][:most] for table in (self.rows, self._directions, self._sizes))
         return Objects(self._ids[span][:most], *tables)
+
+    def attributes(self, span: slice) -> dict[str, Any]:
+        shares = self._sizes[span][:, ::-1]
+        return {
+            "obj_ids": self._ids[span],
+            "directions": self._directions[span],
+            "sizes": shares * (VIEW_WIDTH, VIEW_HEIGHT),
+            "bboxes": np.hstack([0 * shares, shares * SOON_IMAGE_SIZE]),  # DUET's SOON agent reads only their size
+        }
 
     def require(self, house: House) -> None:
         """Warn of a house with no objects at all, which more likely means that the file is for other houses."""

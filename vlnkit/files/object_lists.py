@@ -17,6 +17,8 @@ from vlnkit.errors import InputError, some
 from vlnkit.world.geometry import VIEWS
 from vlnkit.world.house import House
 
+Views = Sequence[Iterable[str]]
+
 FORMAT_VERSION = 1
 ARTICLES = {"a", "an", "the", "some"}
 SURFACES = {"wall", "floor", "flooring", "ceiling", "roof", "rooftop"}
@@ -49,23 +51,25 @@ class ObjectLists:
     """36 lists of normalised names for each ``<scan>_<viewpoint>``.
 
     Args:
-        lists: The names as a model or a person wrote them.
+        lists: The names as a model or a person wrote them: a mapping, or a stream of its pairs.
         source: What made them.
     """
 
-    def __init__(self, lists: Mapping[str, Sequence[Iterable[str]]], source: dict[str, Any] | None = None) -> None:
-        if not lists:
-            raise InputError("There are no object lists for any viewpoint.")
+    def __init__(
+        self, lists: Mapping[str, Views] | Iterable[tuple[str, Views]], source: dict[str, Any] | None = None
+    ) -> None:
         self.source = source or {}
         numbers: dict[str, int] = {}
         self._tables: dict[str, np.ndarray] = {}
-        for key, views in lists.items():
+        for key, views in lists.items() if isinstance(lists, Mapping) else lists:
             if len(views) != VIEWS:
                 raise InputError(f"{key} has {len(views)} object lists. It needs one for each of the {VIEWS} views.")
             named = [dict.fromkeys(filter(None, map(normalize_name, names))) for names in views]
             rows = [[numbers.setdefault(name, len(numbers)) for name in names] for names in named]
             width = max(map(len, rows))
             self._tables[key] = np.array([row + [-1] * (width - len(row)) for row in rows], dtype=np.int32)
+        if not self._tables:
+            raise InputError("There are no object lists for any viewpoint.")
         self.vocabulary = list(numbers)
 
     @classmethod
@@ -94,6 +98,15 @@ class ObjectLists:
         """Count the views that list each name."""
         numbers = np.concatenate([table[table >= 0] for table in self._tables.values()])
         return Counter(dict(zip(self.vocabulary, np.bincount(numbers).tolist(), strict=True)))
+
+    @property
+    def views(self) -> int:
+        """The number of lists."""
+        return len(self._tables) * VIEWS
+
+    def empty_share(self) -> float:
+        """Give the share of views that list nothing."""
+        return sum(int((table < 0).all(axis=1).sum()) for table in self._tables.values()) / self.views
 
     def positive_share(self, min_shared: int = 1) -> float:
         """Give the share of pairs of views in one panorama that have ``min_shared`` names in common."""

@@ -10,6 +10,8 @@ import numpy as np
 from vlnkit.disk import PathLike, Stamped, read_stored, write_json
 from vlnkit.errors import InputError, MissingFileError
 from vlnkit.files.cache import cached
+from vlnkit.files.hdf5 import write_datasets
+from vlnkit.progress import track
 
 FORMAT_VERSION = 1
 INDEX, ROWS = "store.json", "rows.bin"
@@ -60,6 +62,15 @@ class Store:
         """Make a store from a file."""
         raise NotImplementedError
 
+    def export(self, path: PathLike) -> None:
+        """Write the features as an HDF5 file in DUET's layout."""
+        spans = track(self.spans.items(), f"Writing {Path(path).name}")
+        write_datasets(path, ((key, self.rows[span], self.attributes(span)) for key, span in spans), self.source)
+
+    def attributes(self, span: slice) -> dict[str, Any]:
+        """Give what goes with some rows in an HDF5 file."""
+        return {}
+
     @property
     def origin(self) -> str:
         """The file that the user knows these features by."""
@@ -90,6 +101,11 @@ class Store:
         if not index.counts:
             raise InputError(f"{origin}: no viewpoint has {cls.kind} features.")
         write_json(folder / INDEX, index)
+
+
+def stored_kind(path: Path) -> str:
+    """Say whether a store holds view or object features."""
+    return read_stored(path / INDEX, _Index, "feature store", FORMAT_VERSION).kind
 
 
 def is_store(path: Path) -> bool:

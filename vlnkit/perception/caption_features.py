@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from vlnkit.disk import PathLike, require_unused
-from vlnkit.errors import InputError
-from vlnkit.files.boxes import Boxes, Sighting
+from vlnkit.files.boxes import Boxes, ViewBox, largest_first
 from vlnkit.files.captions import CaptionedView, caption_files, read_captions
 from vlnkit.files.features import FeatureStore
 from vlnkit.files.object_features import Objects, ObjectStore
 from vlnkit.perception.sentences import DEFAULT_ENCODER, embed_sentences
-from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH, VIEWS, pixel_direction
+from vlnkit.world.geometry import VIEWS
 
 LEAST_OVERLAP = 0.2  # intersection over union at which a detection is taken to show an object
 MOST_DETECTIONS = 3
@@ -43,9 +42,7 @@ def write_object_features(captions: Path, boxes: Boxes, out: PathLike, encoder: 
     described = {}
     for file in caption_files(captions):
         for viewpoint, views in read_captions(file).items():
-            if sightings := boxes.visible(file.stem, viewpoint):
-                if any(len(seen.bbox2d) != len(seen.visible_pos) for seen in sightings.values()):
-                    raise InputError(f"{boxes.path}: {file.stem}_{viewpoint} needs a 'bbox2d' for each visible view.")
+            if sightings := boxes.outlines(file.stem, viewpoint):
                 matches = [_overlapping(sighting, views) for sighting in sightings.values()]
                 weights = [{rows.setdefault(text, len(rows)): iou for text, iou in best.items()} for best in matches]
                 described[f"{file.stem}_{viewpoint}"] = (sightings, weights)
@@ -61,10 +58,10 @@ def write_object_features(captions: Path, boxes: Boxes, out: PathLike, encoder: 
     return ObjectStore.write(out, objects(), {"input": "captions", "encoder": encoder})
 
 
-def _overlapping(sighting: Sighting, views: list[CaptionedView]) -> dict[str, float]:
+def _overlapping(boxes: list[ViewBox], views: list[CaptionedView]) -> dict[str, float]:
     """Give the texts of the detections that best overlap an object in any view, with their overlap."""
     overlaps: dict[str, float] = {}
-    for view, (x, y, width, height) in zip(sighting.visible_pos, sighting.bbox2d, strict=True):
+    for view, x, y, width, height in boxes:
         for detection in views[view].dense_cap:
             left, top, right, bottom = detection.corners
             shared = max(0, min(right, x + width) - max(left, x)) * max(0, min(bottom, y + height) - max(top, y))
@@ -75,12 +72,9 @@ def _overlapping(sighting: Sighting, views: list[CaptionedView]) -> dict[str, fl
     return dict(sorted(overlaps.items(), key=lambda pair: -pair[1])[:MOST_DETECTIONS])
 
 
-def _geometry(sighting: Sighting, overlaps: dict[int, float]) -> list[float]:
+def _geometry(boxes: list[ViewBox], overlaps: dict[int, float]) -> list[float]:
     """Give the heading of an object's largest box, then eight numbers that do not depend on heading."""
-    boxes = zip(sighting.visible_pos, sighting.bbox2d, strict=True)
-    view, (x, y, width, height) = max(boxes, key=lambda pair: pair[1][2] * pair[1][3])
-    heading, elevation = pixel_direction(view, x + width / 2, y + height / 2)
-    sizes = [height / VIEW_HEIGHT, width / VIEW_WIDTH]
-    log_height, log_width = np.log(np.maximum(sizes, 1e-3))
-    spread, overlap = len(sighting.visible_pos) / VIEWS, max(overlaps.values(), default=0)
-    return [heading, elevation, *sizes, log_height, log_width, log_height - log_width, spread, overlap]
+    largest = largest_first(boxes)[0]
+    log_height, log_width = np.log(np.maximum(largest.size, 1e-3))
+    spread, overlap = len(boxes) / VIEWS, max(overlaps.values(), default=0)
+    return [*largest.direction, *largest.size, log_height, log_width, log_height - log_width, spread, overlap]

@@ -11,8 +11,10 @@ from vlnkit.files.object_features import ObjectStore
 from vlnkit.files.object_lists import ObjectLists
 from vlnkit.files.root import DataRoot
 from vlnkit.files.store import is_store
+from vlnkit.perception.answers import answers_path
 from vlnkit.perception.caption_features import write_object_features, write_view_features
 from vlnkit.perception.caption_objects import caption_object_lists
+from vlnkit.perception.journal import Journal
 
 METHOD_VERSION = 1  # raise it when captions would give other results, so that old caches are not reused
 DETECTIONS = ":detections"
@@ -55,7 +57,12 @@ def locate(root: DataRoot, what: str, name: PathLike) -> Path:
     """Find an input that the user named, or say where to get it."""
     if Path(name).name == "captions":
         return root.locate("the captions", name, f"Get them from {captions.SOURCE}.")
-    return root.locate(what, name, "docs/data.md says where to get this file, or how to make it.")
+    advice = "docs/data.md says where to get this file, and docs/perception.md how to make it."
+    for out in (root.path / name, Path(name)):
+        for journal in (Journal(out), Journal(answers_path(out))):
+            if journal.folder.is_dir():
+                advice = f"{journal.folder} is not finished. Run its command again, which names what is missing."
+    return root.locate(what, name, advice)
 
 
 def is_captions(path: Path) -> bool:

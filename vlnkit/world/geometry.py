@@ -9,11 +9,13 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+Size = tuple[int, int]  # width and height
+
 COLUMNS = 12
 ROWS = 3
 VIEWS = ROWS * COLUMNS
 VIEW_ANGLE = math.radians(30)
-VIEW_WIDTH, VIEW_HEIGHT = 640, 480
+VIEW_SIZE = VIEW_WIDTH, VIEW_HEIGHT = 640, 480
 VERTICAL_FIELD = math.radians(60)
 FOCAL_LENGTH = VIEW_HEIGHT / 2 / math.tan(VERTICAL_FIELD / 2)  # in pixels
 LEVEL_VIEWS = slice(COLUMNS, 2 * COLUMNS)
@@ -44,6 +46,12 @@ def angle_features(heading: np.ndarray, elevation: np.ndarray, facing: np.ndarra
     """Give the sine and cosine of heading and of elevation, relative to the view ``facing``, ``[..., 4]``."""
     turn, tilt = heading - VIEW_HEADINGS[facing], elevation - VIEW_ELEVATIONS[facing]
     return np.stack([np.sin(turn), np.cos(turn), np.sin(tilt), np.cos(tilt)], axis=-1)
+
+
+def level_camera(heading: float) -> np.ndarray:
+    """Give the rotation of a level camera: its columns point to the right, down and along ``heading``."""
+    sin, cos = math.sin(heading), math.cos(heading)
+    return np.array([[cos, 0, sin], [-sin, 0, cos], [0, -1, 0]])
 
 
 def pixel_direction(view: int, x: float, y: float) -> tuple[float, float]:

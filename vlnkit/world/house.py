@@ -10,9 +10,9 @@ from typing import Annotated, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from vlnkit.disk import PathLike, read_records
+from vlnkit.disk import PathLike, read_records, write_json
 from vlnkit.errors import InputError, MissingFileError
-from vlnkit.world.geometry import COLUMNS, VIEW_ANGLE, VIEW_HEADINGS, direction, nearest_view, wrap
+from vlnkit.world.geometry import COLUMNS, VIEW_ANGLE, VIEW_HEADINGS, direction, level_camera, nearest_view, wrap
 
 SIMULATOR = "https://github.com/peteanderson80/Matterport3DSimulator"
 SUFFIX = "_connectivity.json"
@@ -52,12 +52,22 @@ class House:
         viewpoints: The ids of its viewpoints.
         positions: Where they are, in metres, ``[viewpoints, 3]``.
         adjacent: True where an edge joins two viewpoints, ``[viewpoints, viewpoints]``.
+        rotations: From each panorama camera's axes to the house's, ``[viewpoints, 3, 3]``. By default the cameras
+            are level and face heading 0.
     """
 
-    def __init__(self, name: str, viewpoints: Sequence[str], positions: np.ndarray, adjacent: np.ndarray) -> None:
+    def __init__(
+        self,
+        name: str,
+        viewpoints: Sequence[str],
+        positions: np.ndarray,
+        adjacent: np.ndarray,
+        rotations: np.ndarray | None = None,
+    ) -> None:
         self.name = name
         self.viewpoints = tuple(viewpoints)
         self.positions = positions
+        self.rotations = np.tile(level_camera(0), (len(viewpoints), 1, 1)) if rotations is None else rotations
         self.adjacent = (adjacent | adjacent.T) & ~np.eye(len(viewpoints), dtype=bool)
         self._indices = {viewpoint: index for index, viewpoint in enumerate(viewpoints)}
         if len(self._indices) != len(viewpoints):
@@ -79,12 +89,23 @@ class House:
         if not kept:
             raise InputError(f"{path} has no included viewpoint.")
         flags = np.frombuffer(b"".join(bytes(records[index].unobstructed) for index in kept), dtype=bool)
+        poses = np.array([records[index].pose for index in kept]).reshape(-1, 4, 4)
         return cls(
             Path(path).name.removesuffix(SUFFIX),
             [str(records[index].image_id) for index in kept],
-            np.array([records[index].pose[3:12:4] for index in kept]),
+            poses[:, :3, 3].copy(),
             flags.reshape(len(kept), -1)[:, kept],
+            poses[:, :3, :3],
         )
+
+    def save(self, folder: PathLike) -> Path:
+        """Write the house into a connectivity folder, and give the file."""
+        poses = np.tile(np.eye(4), (len(self), 1, 1))
+        poses[:, :3, :3], poses[:, :3, 3] = self.rotations, self.positions
+        rows = zip(self.viewpoints, poses.reshape(-1, 16).tolist(), self.adjacent.tolist(), strict=True)
+        path = Path(folder, f"{self.name}{SUFFIX}")
+        write_json(path, [_Viewpoint(viewpoint, pose, True, linked) for viewpoint, pose, linked in rows])
+        return path
 
     def __len__(self) -> int:
         return len(self.viewpoints)
