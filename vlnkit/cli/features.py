@@ -39,7 +39,8 @@ def main(arguments: list[str]) -> None:
         store.export(options.out)
     print(f"Wrote {options.out}: {store.kind} features of width {store.width} at {len(store.spans):,} viewpoints.")
     if "backbone" in store.source:
-        print(f"They are the {store.source['output']} output of {store.source['backbone']}.")
+        output = store.source["output"].replace("logits", "pooled and logits")
+        print(f"They are the {output} output of {store.source['backbone']}.")
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:

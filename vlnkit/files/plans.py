@@ -144,7 +144,7 @@ def _number(entry: _Entry, field: str) -> float:
 def _links(entry: _Entry, names: Collection[str]) -> list[str]:
     """Split at commas, semicolons or bars, and at spaces too unless they are part of a name."""
     parts = (part.strip() for part in re.split(r"[,;|\n]", entry.fields.get("links", "")))
-    links = []
+    links: list[str] = []
     for part in parts:
         words = [part] if part in names else part.split()
         if not all(word in names for word in words):

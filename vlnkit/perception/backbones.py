@@ -169,5 +169,5 @@ def processing(processor: Any) -> dict[str, Any]:
 
 def fingerprint(model: nn.Module) -> str:
     """Tell apart the weights that have gone by one name, whatever the library calls or orders its tensors."""
-    digests = (hashlib.sha256(weight.detach().contiguous().numpy()).digest() for weight in model.parameters())
+    digests = (hashlib.sha256(weight.detach().contiguous().numpy().data).digest() for weight in model.parameters())
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]

@@ -11,6 +11,7 @@ from vlnkit.perception.answers import Answer
 from vlnkit.perception.presets import LABELLER_BATCH, LabellerChoice, portable_name
 
 LEAST_CONFIDENCE = 0.05  # of the detections that raw answers keep
+UNUSED_WEIGHTS = ("model.pixel_level_module.encoder.swin.layernorm.",)  # Mask2Former reads the stages before it
 UNUSED_CLASS = "N/A"  # COCO's ids have gaps
 
 
@@ -29,7 +30,7 @@ class _FixedClasses:
         from transformers import AutoImageProcessor
 
         self.processor = load_pretrained(AutoImageProcessor, choice.name, **choice.image_options)
-        self.model = load_model(loader, choice.name, unused=(), dtype=torch.float32).to(device)
+        self.model = load_model(loader, choice.name, unused=UNUSED_WEIGHTS, dtype=torch.float32).to(device)
         self.labels, self.batch_size = self.model.config.id2label, batch_size
         self.source = {"input": "images", "model": portable_name(choice.name), "kind": self.kind}
 

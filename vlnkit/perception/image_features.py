@@ -33,8 +33,8 @@ class ViewEmbedder:
     def __init__(
         self, choice: BackboneChoice, device: torch.device, batch_size: int = VIEWS, half: bool = False
     ) -> None:
-        backbone = load_backbone(choice, device)
-        self.embed, self.source = partial(backbone.embed, batch_size=batch_size, half=half), backbone.source
+        self.backbone = load_backbone(choice, device)
+        self.embed, self.source = partial(self.backbone.embed, batch_size=batch_size, half=half), self.backbone.source
 
     def __call__(self, views: Tensor, place: Place) -> np.ndarray:
         return self.embed(views)

@@ -99,6 +99,9 @@ class ImageTextModel:
     def _answer(self, images: Tensor) -> list[Answer]:
         tokenizer, ends = self.processor.tokenizer, self._end_tokens()
         inputs = self.inputs(images).to(self.model.device, self.dtype)
+        prompt, image_token = inputs["input_ids"], getattr(self.model.config, "image_token_id", None)
+        if image_token is not None and image_token not in prompt:  # BLIP-2 would answer without looking
+            raise InputError(f"The prompt {self.text!r} has no place for the image. Check the template and processor.")
         # Idefics's documentation bars the tokens that would ask for another image.
         barred = [IMAGE, "<fake_token_around_image>"] if self.model_type == "idefics" else []
         rows = self.model.generate(
@@ -109,7 +112,6 @@ class ImageTextModel:
             eos_token_id=ends,
             suppress_tokens=tokenizer.convert_tokens_to_ids(barred) or None,
         )
-        prompt = inputs["input_ids"]
         if rows[:, : prompt.shape[1]].equal(prompt):  # an encoder-decoder does not repeat it
             rows = rows[:, prompt.shape[1] :]
         answers = []

@@ -34,7 +34,7 @@ class Worker(Protocol):
 
     source: dict[str, Any]
 
-    def __call__(self, views: Tensor, place: Place) -> object:
+    def __call__(self, views: Tensor, place: Place, /) -> object:
         """Give the result for uint8 views ``[36, 3, height, width]``."""
         ...
 
@@ -108,8 +108,9 @@ class Job:
         if accelerator == "cuda" and not 0 < (self.devices or 1) <= torch.cuda.device_count():
             raise InputError(f"This machine has {torch.cuda.device_count()} GPUs. Change --devices or --accelerator.")
         devices = self.devices or (torch.cuda.device_count() if accelerator == "cuda" else 1)
+        strategy = "ddp_spawn" if devices > 1 else "auto"
         # With its own environment Lightning starts the processes itself, also inside a SLURM job.
-        return Fabric(accelerator, "ddp_spawn" if devices > 1 else "auto", devices, plugins=[LightningEnvironment()])
+        return Fabric(accelerator=accelerator, strategy=strategy, devices=devices, plugins=[LightningEnvironment()])
 
     def _work(
         self,

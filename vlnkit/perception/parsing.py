@@ -1,27 +1,32 @@
 """Read the names out of what a language model wrote when asked for a list of objects."""
 
 import re
+import unicodedata
 
 from vlnkit.files.object_lists import normalize_name
 
 MOST_WORDS = 4  # anything longer is a remark
 
-MARKER = re.compile(r"(?:^[ \t]*(?:[-*•–]|\d+[.)])|(?<=\s)\d+[.)])[ \t]+(?=\S)|^[ \t]*\d+[.)]$", re.MULTILINE)  # noqa: RUF001
-ASIDE = re.compile(r"\([^()]*(?:\)|$)|\*\*|`|^\s*(?:assistant|answer):")
-SEPARATOR = re.compile(r"[,;&/，、]|\b(?:and|or|as well as|including|such as)\b")  # noqa: RUF001
-LAST_ITEM = re.compile(r"(?s)(.*(?:[,;.:\n]|\band\b))?.*")
+MARKER = re.compile(r"^[ \t]*(?:[-*\N{BULLET}\N{EN DASH}]|\d+[.)])|(?<=\s)\d+[.)](?= \S)", re.MULTILINE)
+ASIDE = re.compile(r"\([^()]*(?:\)|$)|\*\*|`")
+SEPARATOR = re.compile(r"[,;&\N{IDEOGRAPHIC COMMA}]|\b(?:and|or|with|as well as|including|such as)\b")
+FINISHED = re.compile(r"(?:.*(?:[,;.:\n]|\band\b))?", re.DOTALL)
 LEAD_IN = re.compile(r".*?\b(?:is|are|there's|sees?|contains?|includes?|shows|features|depicts|displays|has)\b")
 MORE = re.compile(r"\b(?:there is|there are|there's|also)\b")
-REFUSAL = re.compile(r"\b(?:sorry|apologi[sz]e|cannot|can't|unable|not|don't|doesn't|no|none|nothing|n/a|as an ai)\b")
+REFUSAL = re.compile(
+    r"\b(?:sorry|apologi[sz]e|cannot|can't|unable|not|don't|doesn't|no|none|nothing|n/a|too|as an ai)\b"
+)
 WHERE = re.compile(
-    r"\s(?:on|in|at|by|near|next|under|above|behind|beside|against|with|that|which|is|are|visible|placed|[-–—])(?:\s.*|$)"  # noqa: RUF001
+    r"\s(?:on|in|at|by|near|next|under|above|behind|beside|against|that|which|is|are|visible|placed"
+    r"|[-\N{EN DASH}\N{EM DASH}])(?:\s.*|$)"
 )
 COUNT = re.compile(
     r"^\W*(?:(?:an?|also|\d+|one|two|three|four|five|six|few|several|many|multiple|various|(?:pair|couple|set) of)\s+)+"
 )
 CHATTER = re.compile(
-    r"\b(?:i|you|me|it|they|this|these|here|there|sure|certainly|course|okay|yes|additionally|however|unfortunately|etc"
-    r"|others?|following|list|objects?|items?|image|scene)\b"
+    r"\b(?:i|you|me|it|they|this|these|here|there|sure|certainly|course|okay|yes|please|additionally|however"
+    r"|unfortunately|etc|others?|following|list|objects?|items?|image|scene)\b"
+    r"|\b(?:room|bedroom|bathroom|kitchen|hallway)$"  # "a kitchen with a stove" lists only the stove
 )
 
 
@@ -32,9 +37,9 @@ def parse_answer(text: str, cut_off: bool = False) -> list[str]:
         text: A list with commas, numbers, bullets or "and", perhaps inside a sentence or two.
         cut_off: The model was stopped, so the last item may be half a word.
     """
-    text = ASIDE.sub("", text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    text = ASIDE.sub("", unicodedata.normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
     if cut_off:
-        text = LAST_ITEM.sub(r"\1", text, count=1)
+        text = FINISHED.findall(text)[0]
     _, *entries = MARKER.split(text)
     names = [name for entry in entries for name in _entry_names(entry)] if entries else _prose_names(text)
     return list(dict.fromkeys(names))
@@ -42,6 +47,8 @@ def parse_answer(text: str, cut_off: bool = False) -> list[str]:
 
 def _entry_names(entry: str) -> list[str]:
     """Read one entry of a numbered or bulleted list: "chair", "chair: it is red" or "furniture: chair, table"."""
+    if entry.rstrip().endswith(":"):  # it heads other entries
+        return []
     head, _, rest = entry.partition("\n")[0].partition(":")
     parts = [part for part in SEPARATOR.split(rest) if part.strip()]
     is_heading = "," in rest and all(len(part.split()) < MOST_WORDS for part in parts)
