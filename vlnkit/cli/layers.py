@@ -38,7 +38,7 @@ def layered_arguments(command: str, arguments: list[str]) -> list[str]:
         recipe = merge(recipe, {"model": {"class_path": known.model}})
     elif known.model:
         flags = ["--model", known.model, *flags]
-    if (name := recipe.get("model", {}).get("class_path")) in vlnkit.__all__:
+    if (name := recipe.get("model", {}).get("class_path")) in dir(vlnkit):
         recipe["model"]["class_path"] = f"vlnkit.{name}"
 
     lowest: Options = {}

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import torch
 import yaml
 from lightning import Trainer
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -20,7 +21,7 @@ from vlnkit.data.modules import VLNDataModule
 from vlnkit.errors import InputError
 from vlnkit.hardware import PRECISIONS, default_device, fastest_dtype
 from vlnkit.recipes import recipe_names
-from vlnkit.training.callbacks import KeepCheckpoints, KeepOptions, ReportScores, WritePredictions
+from vlnkit.training.callbacks import EpochProgress, KeepCheckpoints, KeepOptions, ReportScores, WritePredictions
 from vlnkit.training.module import VLNModule
 
 # Lightning's remarks that do not apply: our loaders resume exactly, and frozen models are meant to be in eval mode.
@@ -120,6 +121,8 @@ class TrainerCLI(LightningCLI):
             callbacks += [KeepOptions(options), ReportScores()]
             if given.enable_checkpointing is not False and not any(isinstance(c, KeepCheckpoints) for c in callbacks):
                 callbacks.append(KeepCheckpoints())
+            if given.enable_progress_bar is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+                callbacks.append(EpochProgress())
         if self.command == "predict":
             callbacks.append(WritePredictions(self.config.out))
         try:

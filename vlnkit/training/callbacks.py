@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import yaml
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, RichProgressBar
 from lightning.pytorch.trainer.states import TrainerFn
 
 from vlnkit.disk import PathLike, write_text
@@ -111,6 +111,17 @@ class ReportScores(Callback):
             for split, scores in pl_module.latest_scores.items():
                 line = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
                 say(f"Step {trainer.global_step:,}, {split}: {line}")
+
+
+class EpochProgress(RichProgressBar):
+    """Lightning's bar, for runs that end at a step: its own would count to epoch -2."""
+
+    def _get_train_description(self, current_epoch: int) -> str:
+        trainer = self.trainer
+        if trainer.max_steps < 0:
+            return f"Epoch {current_epoch + 1}"
+        epochs = math.ceil(trainer.max_steps * trainer.accumulate_grad_batches / trainer.num_training_batches)
+        return f"Epoch {current_epoch + 1}/{epochs}"
 
 
 class WritePredictions(Callback):
