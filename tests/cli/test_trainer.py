@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from lightning import Callback
 
 from tests.agent.small import assert_same_weights, small_agent, small_settings
 from vlnkit import InputError
@@ -153,6 +155,18 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint_whole(run, tmp_path
     with pytest.raises(RuntimeError, match="killed"):
         vlnkit("fit", "--ckpt_path", "last.ckpt", "--trainer.max_steps", 4)
     assert Path("last.ckpt").read_bytes() == (run / "last.ckpt").read_bytes()
+
+
+class Terminate(Callback):
+    def on_predict_batch_start(self, *args):
+        signal.raise_signal(signal.SIGTERM)
+
+
+def test_a_terminated_prediction_stops_and_writes_nothing(run):
+    stop = ["--trainer.callbacks", f"{__name__}.Terminate"]
+    with pytest.raises(SystemExit, match="143"):
+        vlnkit("predict", "--ckpt_path", run / "best.ckpt", "--out", "walks.json", *stop)
+    assert not Path("walks.json").exists()
 
 
 def test_a_new_run_keeps_the_checkpoints_that_it_finds(run, tmp_path):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -136,6 +137,8 @@ class WritePredictions(Callback):
         Path(self.path).parent.mkdir(parents=True, exist_ok=True)  # a bad place fails before the work
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any) -> None:
+        if trainer.received_sigterm:  # Lightning catches the signal, but only its training loop stops for it
+            raise SystemExit(128 + signal.SIGTERM)
         self._predictions += outputs
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
