@@ -137,7 +137,7 @@ class WritePredictions(Callback):
         Path(self.path).parent.mkdir(parents=True, exist_ok=True)  # a bad place fails before the work
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any) -> None:
-        if trainer.received_sigterm:  # Lightning catches the signal, but only its training loop stops for it
+        if trainer.received_sigterm:  # Lightning catches the signal, but its prediction loop never stops for it
             raise SystemExit(128 + signal.SIGTERM)
         self._predictions += outputs
 
