@@ -11,6 +11,7 @@ from vlnkit.agent.context import Context, Mode, Sightings, Text
 from vlnkit.agent.contrast import PartialContrastModule
 from vlnkit.agent.expert import next_on_path, pseudo_demonstrator
 from vlnkit.agent.layers import LayerShape
+from vlnkit.agent.packing import to_tensor
 from vlnkit.agent.panoramas import Panoramas
 from vlnkit.agent.policy import Policy
 from vlnkit.agent.rollout import Rollout, replay, walk
@@ -157,7 +158,7 @@ class Navigator(VLNModule):
 
     def update_map(self, context: Context, steps: Steps, panoramas: Panoramas, views: Tensor) -> Tensor:
         """Take in the new panoramas, and give the embedding of each decision's map nodes, ``[D, N, H]``."""
-        padding = torch.as_tensor(~panoramas.mask[..., None]).to(views.device, non_blocking=True)
+        padding = to_tensor(~panoramas.mask[..., None], views.device)
         return context.sightings.update(steps, views.masked_fill(padding, 0), panoramas.mask)
 
     def score(self, context: Context, steps: Steps, panoramas: Panoramas, views: Tensor, nodes: Tensor) -> Scores:

@@ -73,6 +73,10 @@ class Generator(PathReader):
         first, *texts = self._texts([lead, *([*lead, token] for token in known)])
         return [text.removeprefix(first) for text in texts] + [""] * (self.words.num_embeddings - len(known))
 
+    @cached_property
+    def _blank_tokens(self) -> list[int]:
+        return [token for token, text in enumerate(self.token_texts) if not text.strip()]
+
     def encode(self, texts: Sequence[str]) -> Tensor:
         """Turn text into sentences, in the form that sampling gives them."""
         rows = encode(self.tokenizer, [" ".join(text.split()) for text in texts])
@@ -114,8 +118,7 @@ class Generator(PathReader):
 
     def write(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[str]]:
         """Give each prompt's instructions. None is empty, since an annotation file may not hold such."""
-        blank = [token for token, text in enumerate(self.token_texts) if not text.strip()]
-        texts = self.decode(self._generate(prompts, begin_suppress_tokens=blank, **decoding.options()))
+        texts = self.decode(self._generate(prompts, begin_suppress_tokens=self._blank_tokens, **decoding.options()))
         count = decoding.instructions_per_path
         return [texts[first : first + count] for first in range(0, len(texts), count)]
 

@@ -7,8 +7,8 @@ import msgspec
 from safetensors.torch import save_file
 from torch import Tensor
 
-from vlnkit.disk import PathLike, atomic, read_json, require_unused, write_json
-from vlnkit.errors import MissingFileError, check_format
+from vlnkit.disk import PathLike, Stamped, atomic, read_stored, require_unused, write_json
+from vlnkit.errors import MissingFileError
 from vlnkit.speaker.bases import load_base
 from vlnkit.speaker.generator import Generator
 from vlnkit.training.checkpoints import read_weights
@@ -18,12 +18,11 @@ FORMAT_VERSION = 1
 CARD, PROJECTION, ADAPTER = "speaker.json", "projection.safetensors", "adapter_model.safetensors"
 
 
-class Card(msgspec.Struct):
+class Card(Stamped):
     """The constructor's arguments, and what made the features that the generator was trained on."""
 
-    format_version: int
     settings: dict[str, Any]
-    features: Sources = {}
+    features: Sources = msgspec.field(default_factory=dict)
 
 
 def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any], features: Sources) -> None:
@@ -51,8 +50,7 @@ def find_folder(name: PathLike, revision: str | None = None) -> Path:
 
 def read_card(folder: Path) -> Card:
     """Read what a folder says about its generator. One that was trained whole is its own base."""
-    card = read_json(folder / CARD, Card, "speaker's settings file")
-    check_format(folder / CARD, card.format_version, FORMAT_VERSION)
+    card = read_stored(folder / CARD, Card, "speaker's settings file", FORMAT_VERSION)
     if not card.settings.get("lora_rank"):
         card.settings |= {"generator": str(folder), "generator_revision": None}
     return card
