@@ -15,8 +15,13 @@ TRAINER_COMMANDS = {
 }
 OTHER_COMMANDS = {
     "demo": "Train and score both models on generated houses, offline.",
-    "score": "Score any program's trajectories.",
+    "download": "Fetch a benchmark's files from their publishers.",
+    "check": "List what a data folder holds, which recipes it can run, and its problems.",
+    "recipes": "List the shipped recipes, or copy one out for editing.",
+    "score": "Score any program's trajectories, or compare two files.",
     "score-instructions": "Score generated instructions.",
+    "show": "Draw trajectories in one HTML file.",
+    "augment": "Make training data: sample paths, describe them with a speaker, and filter them.",
     "house": "Make a house from a YAML or CSV file of positions, headings and links.",
     "features": "Make a feature store from panoramas, captions or a feature file.",
     "objects": "Make object lists from panoramas or captions.",

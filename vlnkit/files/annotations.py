@@ -32,6 +32,7 @@ class _Record(msgspec.Struct):
     pos_vps: list[str] = []
     bboxes: list[BoxRecord] | None = None
     obj_pseudo_label: Label | None = None
+    pre_explored: bool = False
 
 
 def read_items(path: PathLike, task: Task) -> list[Item]:
@@ -54,7 +55,7 @@ def read_items(path: PathLike, task: Task) -> list[Item]:
 
 def write_items(path: PathLike, items: Iterable[Item]) -> None:
     """Write items as an annotation file of their task."""
-    write_json(path, [_record(item) for item in items])
+    write_json(path, [item_record(item) for item in items])
 
 
 def _items(record: _Record, number: int, task: Task) -> Iterator[Item]:
@@ -77,7 +78,7 @@ def _items(record: _Record, number: int, task: Task) -> Iterator[Item]:
     if record.heading is None or not math.isfinite(record.heading):
         raise InputError("has no 'heading' in radians.")
     scan = _required(record.scan, "scan")
-    yield Item(task, name, scan, _path(record.path), record.heading, _instructions(record), target)
+    yield Item(task, name, scan, _path(record.path), record.heading, _instructions(record), target, record.pre_explored)
 
 
 def _soon_items(record: _Record, number: int) -> Iterator[Item]:
@@ -93,7 +94,7 @@ def _soon_items(record: _Record, number: int) -> Iterator[Item]:
             record.instructions = [_full([str(part) for part in record.instructions])]
     instructions, target = _instructions(record), read_target(record.bboxes)
     for path_id, path in paths.items():
-        yield Item("soon", path_id, scan, path, SOON_HEADING, instructions, target)
+        yield Item("soon", path_id, scan, path, SOON_HEADING, instructions, target, record.pre_explored)
 
 
 def _pretraining_item(record: _Record, task: Task) -> Item:
@@ -144,8 +145,11 @@ def number_or_text(name: str | None) -> Id | None:
     return int(name) if name is not None and name.isdecimal() and str(int(name)) == name else name
 
 
-def _record(item: Item) -> dict[str, Any]:
-    record = {"path_id": number_or_text(item.path_id), "scan": item.scan, "path": item.path}
+def item_record(item: Item) -> dict[str, Any]:
+    """Give an item as an annotation file of its task holds it."""
+    record: dict[str, Any] = {"path_id": number_or_text(item.path_id), "scan": item.scan, "path": item.path}
+    if item.pre_explored:
+        record["pre_explored"] = True
     if item.task == "soon":
         return record | {"bboxes": box_records(item), "instructions": [{"full": text} for text in item.references]}
     if item.task == "reverie":

@@ -11,14 +11,21 @@ import msgspec
 from vlnkit.disk import PathLike, read_records, write_json
 from vlnkit.errors import InputError, some
 from vlnkit.files.annotations import Id, number_or_text
-from vlnkit.world.episode import Episode, Trajectory
+from vlnkit.world.episode import Decision, Episode, Trajectory
 from vlnkit.world.geometry import VIEW_ELEVATIONS, VIEW_HEADINGS, wrap
 from vlnkit.world.house import Houses
 
 Step = list[str | float | None]
 
 
-class _Run(msgspec.Struct):
+class _Notes(msgspec.Struct, kw_only=True):
+    """What vlnkit may add to a walk. The leaderboards' evaluators do not read it."""
+
+    pre_explored: bool = False
+    decisions: list[Decision] = []
+
+
+class _Run(_Notes):
     """One SOON walk. The object's direction is in turns, with elevation counted from straight down and behind."""
 
     path: list[str | Step]
@@ -26,7 +33,7 @@ class _Run(msgspec.Struct):
     obj_elevation: list[float] = []
 
 
-class _Entry(msgspec.Struct):
+class _Entry(_Notes):
     instr_id: Id
     trajectory: list[str | Step | _Run] | _Run
     official_object: Id | None = msgspec.field(name="predObjId", default=None)
@@ -67,9 +74,16 @@ def check_ids(path: PathLike, found: Sequence[str], expected: Collection[str], p
 
 
 def write_trajectories(
-    path: PathLike, trajectories: Sequence[Trajectory], episodes: Sequence[Episode], houses: Houses
+    path: PathLike,
+    trajectories: Sequence[Trajectory],
+    episodes: Sequence[Episode],
+    houses: Houses,
+    probabilities: bool = False,
 ) -> None:
-    """Write the file that the task's leaderboard accepts, in the episodes' order."""
+    """Write the file that the task's leaderboard accepts, in the episodes' order.
+
+    With ``probabilities``, each walk also lists its decisions, for ``vlnkit show``.
+    """
     by_id = {trajectory.instr_id: trajectory for trajectory in trajectories}
     entries: dict[str, dict[str, Any]] = {}
     for episode in episodes:
@@ -77,14 +91,16 @@ def write_trajectories(
             continue
         item, viewpoints = episode.item, trajectory.viewpoints
         episode.trace(viewpoints, houses[item.scan])
+        notes = {"pre_explored": trajectory.pre_explored, "decisions": probabilities and trajectory.decisions}
+        notes = {name: value for name, value in notes.items() if value}
         if item.task == "soon":
             name = _soon_item(episode)
             entry = entries.setdefault(name, {"instr_id": number_or_text(name), "trajectory": []})
-            entry["trajectory"].append(_run(trajectory))
+            entry["trajectory"].append(_run(trajectory) | notes)
             continue
         views = houses[item.scan].views_along(viewpoints, item.heading)
         poses = zip(viewpoints, VIEW_HEADINGS[views].tolist(), VIEW_ELEVATIONS[views].tolist(), strict=True)
-        entries[episode.instr_id] = {"instr_id": episode.instr_id, "trajectory": list(poses)}
+        entries[episode.instr_id] = {"instr_id": episode.instr_id, "trajectory": list(poses)} | notes
         if item.task == "reverie":
             entries[episode.instr_id]["predObjId"] = number_or_text(trajectory.object_id)
     write_json(path, list(entries.values()))
@@ -101,7 +117,8 @@ def _trajectories(entry: _Entry, unclaimed: dict[tuple[str, str], list[str]]) ->
             yield _soon_trajectory(waiting.pop() if waiting else f"{name} (a run from {start})", run)
     else:
         chosen = entry.pred_objid if entry.official_object is None else entry.official_object
-        yield Trajectory(name, _viewpoints(entry.trajectory), None if chosen is None else str(chosen))
+        object_id = None if chosen is None else str(chosen)
+        yield Trajectory(name, _viewpoints(entry.trajectory), object_id, None, entry.pre_explored, entry.decisions)
 
 
 def _viewpoints(steps: Sequence[Any]) -> list[str]:
@@ -118,14 +135,14 @@ def _soon_trajectory(instr_id: str, run: _Run) -> Trajectory:
     pointed = None
     if run.obj_heading and run.obj_elevation:
         pointed = (run.obj_heading[0] * math.tau, run.obj_elevation[0] * math.tau - math.pi)
-    return Trajectory(instr_id, _viewpoints(run.path), object_direction=pointed)
+    return Trajectory(instr_id, _viewpoints(run.path), None, pointed, run.pre_explored, run.decisions)
 
 
-def _run(trajectory: Trajectory) -> _Run:
+def _run(trajectory: Trajectory) -> dict[str, Any]:
     # The server needs a point. With no object, an elevation of -pi lies inside no box.
     heading, elevation = trajectory.object_direction or (0.0, -math.pi)
-    return _Run(
-        [[viewpoint, 0, 0] for viewpoint in trajectory.viewpoints],
-        [heading % math.tau / math.tau],
-        [(float(wrap(elevation)) + math.pi) / math.tau],
-    )
+    return {
+        "path": [[viewpoint, 0, 0] for viewpoint in trajectory.viewpoints],
+        "obj_heading": [heading % math.tau / math.tau],
+        "obj_elevation": [(float(wrap(elevation)) + math.pi) / math.tau],
+    }

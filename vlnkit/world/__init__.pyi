@@ -1,3 +1,4 @@
+from .episode import Decision as Decision
 from .episode import Episode as Episode
 from .episode import Instruction as Instruction
 from .episode import Item as Item

@@ -1,7 +1,7 @@
 """Annotation items, the episodes made from them, and what an agent did in one."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from vlnkit.errors import InputError
@@ -22,7 +22,11 @@ class Instruction:
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One annotated path with all its instructions. In a test split ``path`` is the start alone."""
+    """One annotated path with all its instructions. In a test split ``path`` is the start alone.
+
+    Attributes:
+        pre_explored: Generated in a house outside the training split. Training on it marks that house's scores.
+    """
 
     task: Task
     id: str
@@ -31,6 +35,7 @@ class Item:
     heading: float
     instructions: tuple[Instruction, ...] = ()
     target: Target | None = None
+    pre_explored: bool = False
 
     @property
     def has_answer(self) -> bool:
@@ -70,14 +75,30 @@ class Episode:
         return house.trace(viewpoints, f"Episode {self.instr_id}")
 
 
+@dataclass(slots=True)
+class Decision:
+    """Where an agent stood, and its probability of stopping there and of going to each viewpoint."""
+
+    viewpoint: str
+    stop: float
+    moves: dict[str, float]
+
+
 @dataclass(slots=True)  # not frozen, because Lightning refuses frozen dataclasses among predictions
 class Trajectory:
-    """Every viewpoint that an agent passed, and the object that it chose at the end."""
+    """Every viewpoint that an agent passed, and the object that it chose at the end.
+
+    Attributes:
+        pre_explored: The agent was trained on paths generated in this house, which the benchmark holds out.
+        decisions: Its choices in turn, where they were recorded. A jump across the map passes viewpoints without one.
+    """
 
     instr_id: str
     viewpoints: list[str]
     object_id: str | None = None
     object_direction: Direction | None = None
+    pre_explored: bool = False
+    decisions: list[Decision] = field(default_factory=list, compare=False, repr=False)
 
 
 def episodes_of(items: Iterable[Item]) -> list[Episode]:
