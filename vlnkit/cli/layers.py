@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import pkgutil
 import re
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import vlnkit
 from vlnkit.agent.duet import duet_settings, duet_state
 from vlnkit.agent.pretraining import WPCLPretrainer
+from vlnkit.cli.trained import find_class
 from vlnkit.errors import InputError
 from vlnkit.recipes import Options, load_recipe, merge
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
@@ -95,11 +95,7 @@ def _architecture(source: str, asked: type[VLNModule] | None) -> Options:
 
 
 def _model_class(options: Options) -> type[VLNModule] | None:
-    try:
-        found = pkgutil.resolve_name(options["model"]["class_path"])
-    except (KeyError, ImportError, AttributeError, TypeError, ValueError):
-        return None  # the parser says what is wrong with it
-    return found if isinstance(found, type) and issubclass(found, VLNModule) else None
+    return find_class(options.get("model", {}).get("class_path"), VLNModule)  # the parser says what is wrong
 
 
 def _duet_task(settings: dict[str, Any]) -> str:

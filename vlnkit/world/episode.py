@@ -1,7 +1,9 @@
 """Annotation items, the episodes made from them, and what an agent did in one."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from html import escape
 from typing import Literal
 
 from vlnkit.errors import InputError
@@ -10,6 +12,7 @@ from vlnkit.world.target import Direction, Target
 
 Task = Literal["r2r", "reverie", "soon"]
 MOST_STEPS = 10_000
+ARROW = " \N{RIGHTWARDS ARROW} "
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,10 @@ class Item:
         """The text of every instruction."""
         return [instruction.text for instruction in self.instructions if instruction.text is not None]
 
+    def _repr_html_(self) -> str:
+        said = {f"Instruction {number}": one.text for number, one in enumerate(self.instructions)}
+        return _html_table(f"{self.task.upper()} item {self.id}", said | _facts(self))
+
 
 @dataclass(frozen=True, slots=True)
 class Episode:
@@ -73,6 +80,10 @@ class Episode:
         if len(viewpoints) > MOST_STEPS:
             raise InputError(f"Episode {self.instr_id} has {len(viewpoints):,} steps. The limit is {MOST_STEPS:,}.")
         return house.trace(viewpoints, f"Episode {self.instr_id}")
+
+    def _repr_html_(self) -> str:
+        facts = {"Instruction": self.instruction.text} | _facts(self.item)
+        return _html_table(f"{self.item.task.upper()} episode {self.instr_id}", facts)
 
 
 @dataclass(slots=True)
@@ -100,6 +111,11 @@ class Trajectory:
     pre_explored: bool = False
     decisions: list[Decision] = field(default_factory=list, compare=False, repr=False)
 
+    def _repr_html_(self) -> str:
+        stops = ", ".join(f"{decision.stop:.0%}" for decision in self.decisions)
+        facts = {"Walk": ARROW.join(self.viewpoints), "Chance of stopping": stops, "Object": self.object_id}
+        return _html_table(f"Trajectory {self.instr_id}", facts)
+
 
 def episodes_of(items: Iterable[Item]) -> list[Episode]:
     """Make one episode for each instruction, with the benchmarks' ids."""
@@ -108,3 +124,19 @@ def episodes_of(items: Iterable[Item]) -> list[Episode]:
         for item in items
         for number, instruction in enumerate(item.instructions)
     ]
+
+
+def _facts(item: Item) -> dict[str, str | None]:
+    return {
+        "House": item.scan,
+        "Path" if item.has_answer else "Start": ARROW.join(item.path),
+        "Heading": f"{math.degrees(item.heading):.0f}\N{DEGREE SIGN}",
+        "Target": item.target and (item.target.name or item.target.id),
+    }
+
+
+def _html_table(title: str, facts: Mapping[str, str | None]) -> str:
+    """Lay out the facts that are known, for a notebook. Jupyter's classes stop a $ from starting a formula."""
+    cell = '<td style="text-align: left">'
+    rows = "".join(f"<tr><th>{name}</th>{cell}{escape(value)}</td></tr>" for name, value in facts.items() if value)
+    return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{escape(title)}</caption>{rows}</table>'

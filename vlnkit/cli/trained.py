@@ -1,0 +1,45 @@
+"""Rebuild what a checkpoint holds: its module, of whatever class, and the data that it was trained on."""
+
+import pkgutil
+import sys
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from vlnkit.data.modules import VLNDataModule
+from vlnkit.disk import PathLike
+from vlnkit.errors import InputError
+from vlnkit.hardware import default_device
+from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
+from vlnkit.training.module import VLNModule
+
+T = TypeVar("T")
+Module = TypeVar("Module", bound=VLNModule)
+
+
+class Trained(NamedTuple, Generic[Module]):
+    """A checkpoint's module, and its run's DataModule: None and no settings unless the command line trained it."""
+
+    module: Module
+    data_class: type[VLNDataModule] | None
+    data_settings: dict[str, Any]
+
+
+def load_trained(path: PathLike, base: type[Module]) -> Trained[Module]:
+    """Load a checkpoint of ``base`` or of any subclass, on the default device and in eval mode."""
+    checkpoint = read_weights(path)
+    check_stamp(checkpoint, base.kind, path)
+    name, data = checkpoint[STAMP]["class_path"], checkpoint[STAMP].get("options", {}).get("data", {})
+    if (writer := find_class(name, base)) is None:
+        raise InputError(f"{path} holds a {name}, which cannot be imported from here as a {base.__name__}.")
+    module = writer.load_from_checkpoint(path, map_location=default_device()).eval()
+    return Trained(module, find_class(data.get("class_path"), VLNDataModule), dict(data.get("init_args", {})))
+
+
+def find_class(name: Any, base: type[T]) -> type[T] | None:
+    """Import a subclass of ``base`` by its dotted name, also from the working folder. None if there is none."""
+    if "" not in sys.path:
+        sys.path.append("")
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, TypeError, ValueError):
+        return None
+    return found if isinstance(found, type) and issubclass(found, base) else None
