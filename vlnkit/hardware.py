@@ -1,4 +1,7 @@
-"""Choose the number type that this machine multiplies fastest."""
+"""Choose the number type and the kernels that are fastest on this machine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -15,3 +18,26 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+@contextmanager
+def steady_attention() -> Iterator[None]:
+    """Keep attention away from cuDNN, which builds a plan for each new shape, and our shapes change at every step."""
+    allowed = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(allowed)
+
+
+@contextmanager
+def reused_casts() -> Iterator[None]:
+    """Let autocast convert each weight once in this block. Lightning has it convert them at every use."""
+    enabled = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(True)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(enabled)
+        torch.clear_autocast_cache()  # a copy made without gradient must not serve a later pass that needs one

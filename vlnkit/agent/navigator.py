@@ -225,7 +225,7 @@ class Navigator(VLNModule):
         steps = Steps.join(history)
         if at_once:
             scores.append(self._decide(context, steps, share_views))
-        return Rollout(context, steps, np.concatenate(labels) if labels else None, scores, maps)
+        return Rollout(context, steps, np.concatenate(labels) if labels else None, scores, maps, self.pre_explored)
 
     def forward(self, batch: Batch) -> Rollout:
         """Follow each instruction greedily."""

@@ -1,7 +1,7 @@
 """Walk a batch of episodes, and keep what was decided."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,9 @@ from vlnkit.agent.packing import join_padded
 from vlnkit.agent.steps import STOP, Scores, Steps
 from vlnkit.data.batch import Batch
 from vlnkit.errors import InputError
-from vlnkit.world.episode import Trajectory
+from vlnkit.world.episode import Decision, Trajectory
+
+LEAST_PROBABILITY = 0.0005  # rarer moves are left out of a recorded decision
 
 
 def walk(batch: Batch, step_limit: int, choose: Callable[[Steps], np.ndarray]) -> tuple[Maps, list[Steps]]:
@@ -61,6 +63,7 @@ class Rollout:
     labels: np.ndarray | None
     _scores: list[Scores]
     _maps: Maps
+    _pre_explored: Collection[str]
 
     @cached_property
     def scores(self) -> Scores:
@@ -84,13 +87,27 @@ class Rollout:
         for episode, house, path, row in zip(batch.episodes, batch.houses, self._maps.paths, last, strict=True):
             viewpoints = [house.viewpoints[index] for index in path]
             objects = batch.scenes.objects(house.name, viewpoints[-1], batch.most_objects)
-            if picks is None or not objects.ids:
-                trajectories.append(Trajectory(episode.instr_id, viewpoints))
-            else:
+            trajectory = Trajectory(episode.instr_id, viewpoints, pre_explored=house.name in self._pre_explored)
+            if picks is not None and objects.ids:
                 heading, elevation = objects.directions[picks[row]].tolist()
-                trajectories.append(
-                    Trajectory(episode.instr_id, viewpoints, objects.ids[picks[row]], (heading, elevation))
-                )
+                trajectory.object_id, trajectory.object_direction = objects.ids[picks[row]], (heading, elevation)
+            trajectories.append(trajectory)
+        return trajectories
+
+    @cached_property
+    def explained_trajectories(self) -> list[Trajectory]:
+        """The same, with the policy's probabilities at each of their ``decisions``."""
+        steps, houses = self.steps, self.context.batch.houses
+        chances = join_padded([scores.logits.detach().softmax(dim=1) for scores in self._scores]).cpu().tolist()
+        trajectories = [replace(trajectory, decisions=[]) for trajectory in self.trajectories]
+        for episode, here, nodes, (stop, *others) in zip(
+            steps.episode, steps.viewpoint, steps.nodes, chances, strict=True
+        ):
+            names = houses[episode].viewpoints
+            moves = {
+                names[node]: round(p, 3) for node, p in zip(nodes[1:], others, strict=True) if p > LEAST_PROBABILITY
+            }
+            trajectories[episode].decisions.append(Decision(names[here], round(stop, 3), moves))
         return trajectories
 
     def _stop_probabilities(self) -> np.ndarray:

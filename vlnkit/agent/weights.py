@@ -36,6 +36,7 @@ class Weights:
         description: What they are.
         covers: The part of a follower that a language model must fill. None for a whole follower.
         trained_on: What made their features, if the file says.
+        pre_explored: The held-out houses in which they were trained.
     """
 
     source: str
@@ -43,6 +44,7 @@ class Weights:
     state: State
     covers: re.Pattern[str] | None = None
     trained_on: Sources = field(default_factory=dict)
+    pre_explored: Collection[str] = ()
 
     @classmethod
     def read(cls, source: PathLike) -> Self:
@@ -63,7 +65,8 @@ class Weights:
         name = str(source)
         if STAMP in checkpoint:
             check_stamp(checkpoint, "follower", source)
-            return cls(name, "a vlnkit follower", checkpoint["state_dict"], None, checkpoint[STAMP].get("features", {}))
+            history = checkpoint[STAMP].get("features", {}), checkpoint[STAMP].get("pre_explored", ())
+            return cls(name, "a vlnkit follower", checkpoint["state_dict"], None, *history)
         if state := duet_state(checkpoint):
             stage = "fine-tuned" if "vln_bert" in checkpoint else "pretraining"
             return cls(name, f"a {stage} checkpoint of DUET", convert(state, source))

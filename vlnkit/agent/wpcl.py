@@ -101,6 +101,7 @@ class WPCLAgent(Navigator):
             needed = needed - renewed
         weights.load_into(self, needed, self._replaced_parts, complete)
         self.trained_on = {} if new_features else weights.trained_on
+        self.pre_explored = set(weights.pre_explored)
 
     @property
     def passes(self) -> int:
@@ -201,7 +202,10 @@ class WPCLAgent(Navigator):
             clip(optimizer, gradient_clip_val)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Trajectory]:
-        return self.rollout(batch).trajectories if len(batch) else []
+        if not len(batch):
+            return []
+        rollout = self.rollout(batch)
+        return rollout.explained_trajectories if self.records_decisions else rollout.trajectories
 
     def build_scores(self, batch: Batch) -> NavigationScores:
         task = self.datamodule.task if self.datamodule else batch.items[0].task
@@ -211,7 +215,8 @@ class WPCLAgent(Navigator):
         scores.update(self.predict_step(batch), batch.episodes, batch.scenes.houses)
 
     def write_predictions(self, path: PathLike, predictions: list[Trajectory], data: VLNDataModule) -> None:
-        write_trajectories(path, predictions, data.batch(data.predict_split).episodes, data.files.houses)
+        episodes = data.batch(data.predict_split).episodes
+        write_trajectories(path, predictions, episodes, data.files.houses, self.records_decisions)
 
 
 def summed_cross_entropy(logits: Tensor, labels: np.ndarray) -> Tensor:

@@ -126,13 +126,22 @@ class EpochProgress(RichProgressBar):
 
 
 class WritePredictions(Callback):
-    """Gathers every process's predictions into one file, in the module's output format."""
+    """Gathers every process's predictions into one file, in the module's output format.
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = path
+    Args:
+        path: The file.
+        probabilities: Also write a follower's probabilities at each decision, for ``vlnkit show``.
+    """
+
+    def __init__(self, path: PathLike, probabilities: bool = False) -> None:
+        self.path, self.probabilities = path, probabilities
         self._predictions: list[Any] = []
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(pl_module, VLNModule)
+        if self.probabilities and pl_module.kind != "follower":
+            raise InputError("Only a follower has probabilities to write. Leave that option out.")
+        pl_module.records_decisions = self.probabilities
         self._predictions = []
         Path(self.path).parent.mkdir(parents=True, exist_ok=True)  # a bad place fails before the work
 

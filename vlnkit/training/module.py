@@ -39,6 +39,8 @@ class VLNModule(LightningModule):
         architecture: The settings that must be the same for one module's weights to fit another.
         latest_scores: What the latest validation or test gave, for each split.
         trained_on: What made the features on which the weights were trained, where that is known.
+        pre_explored: The held-out houses in which the weights were trained on generated paths.
+        records_decisions: Whether a follower's predictions include its probabilities at each decision.
         feature_size: The width of the view features that the module reads.
     """
 
@@ -54,6 +56,8 @@ class VLNModule(LightningModule):
         self.just_stepped = False
         self.latest_scores: dict[str, dict[str, float]] = {}
         self.trained_on: Sources = {}
+        self.pre_explored: set[str] = set()
+        self.records_decisions = False
         self._scores: dict[str, Metric] = {}
         self._usual_intervals: tuple[Any, Any] | None = None
 
@@ -117,6 +121,8 @@ class VLNModule(LightningModule):
         if data := self.datamodule:
             self.check_scenes(data.scenes)  # again, since a resumed checkpoint arrives after setup
             self.trained_on = feature_sources(data.scenes)
+            splits = (data.train_split, *map(str, data.extra_annotations))
+            self.pre_explored |= {item.scan for split in splits for item in data.items(split) if item.pre_explored}
         self.train()  # Lightning leaves modes as they are, and imported models arrive in eval mode
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -175,11 +181,12 @@ class VLNModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         name = f"{type(self).__module__}.{type(self).__qualname__}"
         stamp = {"format_version": FORMAT_VERSION, "kind": self.kind, "class_path": name, "features": self.trained_on}
-        checkpoint.setdefault(STAMP, {}).update(stamp)
+        checkpoint.setdefault(STAMP, {}).update(stamp, pre_explored=sorted(self.pre_explored))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_stamp(checkpoint, self.kind)
         self.trained_on = checkpoint[STAMP].get("features", {})
+        self.pre_explored = set(checkpoint[STAMP].get("pre_explored", ()))
 
     def save(self, path: PathLike) -> None:
         """Write the weights and settings, without a Trainer, as a checkpoint for :meth:`load_from_checkpoint`."""
