@@ -1,0 +1,5 @@
+"""Make training data: sample paths, have a speaker describe them, and keep the good descriptions."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,71 @@
+"""The annotation file that augmentation writes, and the record beside it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from vlnkit.disk import PathLike, Stamped, atomic, read_records, write_text
+from vlnkit.errors import InputError
+from vlnkit.files.annotations import item_record
+from vlnkit.world.episode import Item
+
+FORMAT_VERSION = 1
+
+
+class Record(Stamped):
+    """How a file was made. It is written beside the file, as ``<name>.record.json``.
+
+    Attributes:
+        source: The settings of path sampling, or the earlier file that was filtered.
+        models: The checkpoint, its SHA-256, its inputs and its settings, for each role that a model played.
+        instructions: How many there were after each step, in order.
+        paths: How many the file has.
+        pre_explored: Its houses that lie outside the training split.
+    """
+
+    task: str
+    source: dict[str, Any]
+    models: dict[str, dict[str, Any]]
+    instructions: dict[str, int]
+    paths: int
+    pre_explored: list[str]
+
+    def save(self, annotations: Path) -> None:
+        """Write it beside its annotation file."""
+        text = msgspec.json.format(msgspec.json.encode(self)).decode()
+        write_text(annotations.with_suffix(".record.json"), text + "\n")
+
+
+class _Signed(msgspec.Struct):
+    made_by: dict[str, str] = {}
+
+
+def read_makers(path: PathLike) -> dict[str, str]:
+    """Give the models that a generated file's items name."""
+    makers = {tuple(record.made_by.items()) for record in read_records(path, _Signed, "annotation file")}
+    if len(makers) != 1 or () in makers:
+        raise InputError(
+            f"{path} is not the output of one `vlnkit augment` run: its items differ in 'made_by' or lack it."
+        )
+    return dict(makers.pop())
+
+
+def write_annotations(out: Path, batches: Iterable[list[Item]], made_by: Mapping[str, str], tokenizer: Any) -> None:
+    """Write a batch at a time: a JSON list, or JSON Lines if ``out`` ends in .jsonl."""
+    opening, between, closing = (b"", b"\n", b"\n") if out.suffix == ".jsonl" else (b"[\n", b",\n", b"\n]\n")
+    with atomic(out) as staged, staged.open("wb") as file:
+        for number, record in enumerate(record for batch in batches for record in _records(batch, tokenizer)):
+            file.write((between if number else opening) + msgspec.json.encode(record | {"made_by": made_by}))
+        file.write(closing)
+
+
+def _records(items: list[Item], tokenizer: Any) -> Iterator[dict[str, Any]]:
+    if tokenizer is None or not items:
+        yield from map(item_record, items)
+        return
+    encoded = iter(tokenizer([text for item in items for text in item.references], verbose=False)["input_ids"])
+    for item in items:
+        ids = [{"full": next(encoded)} if item.task == "soon" else next(encoded) for _ in item.instructions]
+        yield item_record(item) | {"instr_encodings": ids}
