@@ -1,6 +1,9 @@
 """Errors that the user can mend. The CLI prints them without a traceback."""
 
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
+
+MOST_PROBLEMS = 10
 
 
 class InputError(ValueError):
@@ -9,6 +12,22 @@ class InputError(ValueError):
 
 class MissingFileError(InputError, FileNotFoundError):
     """A file is not where it was sought."""
+
+
+class NoRoomError(OSError):
+    """The disk or the quota is full."""
+
+
+def raise_together(problems: Sequence[InputError]) -> None:
+    """Report all that is wrong with a file at once, a line for each problem, so that one round mends it."""
+    if messages := list(dict.fromkeys(map(str, problems))):
+        rest = [f"There are {len(messages) - MOST_PROBLEMS:,} more problems."] if len(messages) > MOST_PROBLEMS else []
+        raise type(problems[0])("\n".join(messages[:MOST_PROBLEMS] + rest))
+
+
+def download_advice(dataset: str, root: object = "DIR") -> str:
+    """Say how to get a dataset's files."""
+    return f"Get what is missing with `vlnkit download {dataset} --root {shlex.quote(str(root))}`."
 
 
 def some(names: Iterable[object], shown: int = 3) -> str:

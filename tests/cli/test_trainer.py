@@ -15,9 +15,9 @@ import yaml
 from lightning import Callback
 
 from tests.agent.small import assert_same_weights, small_agent, small_settings
+from tests.cli.running import refusal, vlnkit
 from vlnkit import InputError
 from vlnkit.cli.layers import layered_arguments
-from vlnkit.cli.main import main
 from vlnkit.files import DataRoot, FeatureStore, ObjectStore
 from vlnkit.files.object_features import Objects
 from vlnkit.recipes import load_recipe, recipe_names
@@ -27,17 +27,6 @@ OBJECTS = {
     "reverie": {"object_features": "objects.hdf5", "object_feature_size": 16},
     "soon": {"object_features": "soon_objects.hdf5", "object_feature_size": 24},
 }
-
-
-def vlnkit(*arguments):
-    main([str(argument) for argument in arguments])
-
-
-def refusal(capsys, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        vlnkit(*arguments)
-    assert stop.value.code == 1
-    return capsys.readouterr().err
 
 
 def shrunk(recipe, root, folder, **sections):

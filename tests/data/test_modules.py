@@ -57,7 +57,8 @@ def test_an_empty_instruction_is_not_trained_on(own_root):
 @pytest.mark.parametrize("module", MODULES)
 def test_an_empty_root_says_what_is_missing_and_where_to_get_it(tmp_path, module):
     with pytest.raises(
-        FileNotFoundError, match=rf"(?s)train split. Looked for:.*{tmp_path.name}.*train.json.*https://"
+        FileNotFoundError,
+        match=rf"(?s)train split. Looked for:.*{tmp_path.name}.*train.json.*vlnkit download {module.task}",
     ):
         module(tmp_path).setup("fit")
 

@@ -56,10 +56,10 @@ def test_reverie_v2_prefers_its_own_boxes_and_says_when_it_has_none(own_root):
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [
-        ("connectivity", r"(?s)root.connectivity.*R2R.connectivity.*github.com/peteanderson80"),
-        ("connectivity/house000*", r"house000_connectivity.json does not exist.*github.com/peteanderson80"),
-        ("REVERIE/BBox", r"(?s)REVERIE.BBox.*BBoxes.json.*github.com/YuankaiQi"),
-        ("REVERIE/BBox/house000*", r"house000_\w+.json does not exist.*github.com/YuankaiQi"),
+        ("connectivity", r"(?s)root.connectivity.*R2R.connectivity.*vlnkit download houses"),
+        ("connectivity/house000*", r"house000_connectivity.json does not exist.*vlnkit download houses"),
+        ("REVERIE/BBox", r"(?s)REVERIE.BBox.*BBoxes.json.*vlnkit download reverie"),
+        ("REVERIE/BBox/house000*", r"house000_\w+.json does not exist.*vlnkit download reverie"),
     ],
 )
 def test_a_missing_file_is_named_with_its_source(own_root, pattern, message):

@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -83,3 +84,11 @@ def test_a_faulty_file_is_explained(tmp_path, change, message):
     records[0] |= change
     with pytest.raises(InputError, match=message):
         House.from_file(save(tmp_path / "flat_connectivity.json", records))
+
+
+def test_houses_forget_their_tables_beyond_a_budget_and_find_them_again(monkeypatch):
+    monkeypatch.setattr("vlnkit.world.house.MOST_PAIRS", 2 * 5 * 5)
+    houses = [flat() for _ in range(3)]
+    tables = [weakref.ref(house.distances) for house in houses]
+    assert [table() is not None for table in tables] == [False, True, True]
+    assert houses[0].shortest_path("e", "f") == ("e", "b", "c", "f")

@@ -9,7 +9,7 @@ import vlnkit
 from tests.world.drawn import load, save
 
 LAYERS = [
-    {"errors", "disk", "progress", "hub", "hardware", "recipes"},
+    {"errors", "disk", "progress", "hub", "hardware", "recipes", "yaml_files"},
     {"world"},
     {"files"},
     {"metrics", "perception", "viz"},
@@ -50,9 +50,11 @@ def test_help_and_scoring_do_not_import_torch(demo_root, tmp_path):
     script = f"""
 import contextlib, sys
 from vlnkit.cli.main import main
-for command in ([], ["features"], ["objects"], ["house"], ["follow"], ["demo"]):
+for command in ([], ["features"], ["objects"], ["house"], ["follow"], ["demo"], ["download"]):
     with contextlib.suppress(SystemExit):
         main([*command, "--help"])
+main(["check", {str(demo_root)!r}])
+main(["recipes", "r2r-wpcl"])
 main(["score", {str(walks)!r}, "--root", {str(demo_root)!r}, "--partial"])
 main(["score-instructions", {str(sentences)!r}, "--root", {str(demo_root)!r}])
 print("torch" in sys.modules)

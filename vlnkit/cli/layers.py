@@ -51,7 +51,9 @@ def layered_arguments(command: str, arguments: list[str]) -> list[str]:
         raise InputError("There are no weights to run. Give --ckpt_path FILE.")
     if command == "fit" and known.config and not lowest:
         lowest = {"trainer": {"default_root_dir": str(Path("runs", Path(known.config[-1]).stem))}}
-    return [f"--config={json.dumps(layer, default=str)}" for layer in (lowest, recipe) if layer] + flags
+    return [
+        f"--config={json.dumps(layer, default=str, ensure_ascii=False)}" for layer in (lowest, recipe) if layer
+    ] + flags
 
 
 def _checkpoint_options(path: str, command: str, recipe: Options) -> Options:

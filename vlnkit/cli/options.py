@@ -10,15 +10,21 @@ from vlnkit.files.root import DataRoot
 from vlnkit.world.episode import Task
 
 
-def scoring_parser(command: str, description: str | None, file_help: str) -> argparse.ArgumentParser:
-    """Make a parser for a command that scores a file against a split."""
+def split_parser(command: str, description: str | None, file_help: str) -> argparse.ArgumentParser:
+    """Make a parser for a command that reads a file of answers to a split."""
     parser = argparse.ArgumentParser(prog=f"vlnkit {command}", description=description)
     parser.add_argument("file", type=Path, help=file_help)
     parser.add_argument("--root", required=True, metavar="DIR", help="the data root")
     parser.add_argument("--task", type=str.lower, choices=get_args(Task), default="r2r", help="default: %(default)s")
     parser.add_argument("--split", help="a split or an annotation file (default: val_unseen, or val_unseen_house)")
     parser.add_argument("--version", type=int, choices=(1, 2), default=1, help="REVERIE's data version (default: 1)")
-    parser.add_argument("--partial", action="store_true", help="score a file that covers only part of the split")
+    parser.add_argument("--partial", action="store_true", help="accept a file that covers only part of the split")
+    return parser
+
+
+def scoring_parser(command: str, description: str | None, file_help: str) -> argparse.ArgumentParser:
+    """Make a parser for a command that scores a file against a split."""
+    parser = split_parser(command, description, file_help)
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     return parser
 

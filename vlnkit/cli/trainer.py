@@ -84,6 +84,8 @@ class TrainerCLI(LightningCLI):
             parser.add_argument("--split", type=str | None, help="A split, or an annotation file.")
         if self.command == "predict":
             parser.add_argument("--out", type=str | None, help="The file to write.")
+            recorded = "Also record a follower's probabilities at each step, for `vlnkit show`."
+            parser.add_argument("--probabilities", type=bool, default=False, help=recorded)
 
     def before_instantiate_classes(self) -> None:
         config = self.config
@@ -124,7 +126,7 @@ class TrainerCLI(LightningCLI):
             if given.enable_progress_bar is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
                 callbacks.append(EpochProgress())
         if self.command == "predict":
-            callbacks.append(WritePredictions(self.config.out))
+            callbacks.append(WritePredictions(self.config.out, self.config.probabilities))
         try:
             return super().instantiate_trainer(**kwargs)
         except ValueError as error:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from vlnkit import viz
 from vlnkit.data.scenes import Scenes
 from vlnkit.world.episode import Episode, Item
 from vlnkit.world.house import House
@@ -26,6 +27,12 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.episodes)
+
+    def __repr__(self) -> str:
+        return f"Batch({len(self):,} episodes of {self.split})"
+
+    def _repr_html_(self) -> str:
+        return viz.episodes_html(self.episodes, self.scenes.houses)
 
     def __getitem__(self, rows: slice) -> Self:
         return replace(self, episodes=self.episodes[rows])

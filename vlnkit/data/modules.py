@@ -15,7 +15,7 @@ from vlnkit.data.batch import Batch
 from vlnkit.data.loaders import EvaluationLoader, Source, TrainingLoader
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
-from vlnkit.files.root import DataRoot, require_answers
+from vlnkit.files.root import DUET_VIEWS, DataRoot, require_answers, require_instructions
 from vlnkit.files.store import Store
 from vlnkit.perception import inputs
 from vlnkit.perception.sentences import DEFAULT_ENCODER
@@ -54,7 +54,7 @@ class VLNDataModule(LightningDataModule):
     def __init__(
         self,
         root: str | Path,
-        view_features: str | Path = "pth_vit_base_patch16_224_imagenet.hdf5",
+        view_features: str | Path = DUET_VIEWS,
         feature_size: int | None = None,
         object_lists: str | Path | None = None,
         batch_size: int = 8,
@@ -124,14 +124,8 @@ class VLNDataModule(LightningDataModule):
 
     def batch(self, split: str, per_item: bool = False) -> Batch:
         """Give a whole split as one batch, to slice: an episode for each instruction, or for each item."""
-        items = self.items(split)
-        for scan in dict.fromkeys(item.scan for item in items):
-            self.check_house(scan)
+        items = self._usable_items(split, per_item)
         episodes = [Episode(item.id, item) for item in items] if per_item else episodes_of(items)
-        if not per_item and (silent := next((item for item in items if not item.can_be_followed), None)):
-            raise InputError(
-                f"{split}: item {silent.id} has no instruction, or an empty one. Write it, or let a speaker do so."
-            )
         return Batch(episodes, self.scenes, Path(split).stem)
 
     def check_house(self, scan: str) -> None:
@@ -160,7 +154,7 @@ class VLNDataModule(LightningDataModule):
             if stage != "predict":
                 require_answers(items, split)
         for split in self.splits(stage):
-            self.batch(split, per_item=self._asked("describes_items", True))
+            self._usable_items(split, per_item=self._asked("describes_items", True))
 
     def train_dataloader(self) -> TrainingLoader:
         main = self.batch(self.train_split)
@@ -185,6 +179,14 @@ class VLNDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> EvaluationLoader:
         return self._evaluation_loader(self.predict_split)
+
+    def _usable_items(self, split: str, per_item: bool) -> list[Item]:
+        items = self.items(split)
+        for scan in dict.fromkeys(item.scan for item in items):
+            self.check_house(scan)
+        if not per_item:
+            require_instructions(items, split)
+        return items
 
     def _evaluation_loader(self, split: str) -> EvaluationLoader:
         whole = self.batch(split, per_item=self._asked("describes_items", False))

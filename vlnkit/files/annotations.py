@@ -1,19 +1,26 @@
 """Read and write annotation files: the official ones, DUET's ``*_enc.json``, and its jsonl."""
 
+import gc
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import starmap, zip_longest
 from typing import Annotated, Any
 
 import msgspec
 
-from vlnkit.disk import PathLike, read_records, write_json
-from vlnkit.errors import InputError, some
+from vlnkit.disk import PathLike, decode_json, read_records, write_json
+from vlnkit.errors import MOST_PROBLEMS, InputError, raise_together, some
 from vlnkit.files.soon import SOON_HEADING, BoxRecord, Label, box_records, read_target
-from vlnkit.world.episode import Instruction, Item, Task
+from vlnkit.world.episode import MOST_STEPS, Instruction, Item, Task
 from vlnkit.world.target import Target
 
 Id = str | int
+MOST_CHARACTERS = 100_000  # in an instruction
+_shared = cache(int)  # a token id then takes 8 bytes at each use, not 40
 
 
 class _Record(msgspec.Struct):
@@ -29,7 +36,7 @@ class _Record(msgspec.Struct):
     instr_encodings: list[list[int] | dict[str, list[int]]] = []
     instr_encoding: list[int] | None = None
     object_id: Id | None = msgspec.field(name="objId", default=None)
-    pos_vps: list[str] = []
+    pos_vps: list[Id] = []
     bboxes: list[BoxRecord] | None = None
     obj_pseudo_label: Label | None = None
     pre_explored: bool = False
@@ -37,20 +44,45 @@ class _Record(msgspec.Struct):
 
 def read_items(path: PathLike, task: Task) -> list[Item]:
     """Read an annotation file. A REVERIE target gets its name and viewpoints from the boxes, not from here."""
-    records = read_records(path, _Record, f"{task.upper()} annotation file")
+    kind, source = f"{task.upper()} annotation file", str(path)
     items: list[Item] = []
-    for number, record in enumerate(records):
-        try:
-            items.extend(_items(record, number, task))
-        except InputError as error:
-            name = next((name for name in (record.id, record.path_id, record.instr_id) if name is not None), number)
-            raise InputError(f"{path}: item {name} {error}") from None
+    problems, lines_of_ids = [], False
+    with _without_collection():
+        unread = read_records(path, msgspec.Raw, kind)[::-1]  # parsed and let go one by one: there may be millions
+        for number in range(len(unread)):
+            record = None
+            try:
+                record = decode_json(unread.pop(), _Record, f"{source}, at entry {number + 1},", kind)
+                items += _items(record, number, task)
+                lines_of_ids = record.instr_encoding is not None
+            except InputError as error:
+                problems.append(InputError(f"{source}: item {_name(record, number)} {error}" if record else str(error)))
+                if len(problems) > MOST_PROBLEMS and not items:
+                    raise problems[0] from None  # another kind of file: the rest would say the same
+    raise_together(problems if items else problems[:1])
     if not items:
         raise InputError(f"{path} holds no items.")
-    repeated = [name for name, count in Counter(item.id for item in items).items() if count > 1]
-    if repeated and records[0].instr_encoding is None:  # DUET does not need its pretraining lines' ids to differ
-        raise InputError(f"{path} repeats the ids {some(repeated)}. Give each item its own id.")
+    if not lines_of_ids:  # DUET does not need its pretraining lines' ids to differ
+        repeated = [name for name, count in Counter(item.id for item in items).items() if count > 1]
+        if repeated:
+            raise InputError(f"{path} repeats the ids {some(repeated)}. Give each item its own id.")
     return items
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Stop the garbage collector from going through a growing list of items again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _name(record: _Record, number: int) -> Id:
+    return next((name for name in (record.id, record.path_id, record.instr_id) if name is not None), number)
 
 
 def write_items(path: PathLike, items: Iterable[Item]) -> None:
@@ -77,14 +109,14 @@ def _items(record: _Record, number: int, task: Task) -> Iterator[Item]:
         name = _required(record.id, "id")
     if record.heading is None or not math.isfinite(record.heading):
         raise InputError("has no 'heading' in radians.")
-    scan = _required(record.scan, "scan")
+    scan = _scan(record.scan)
     yield Item(task, name, scan, _path(record.path), record.heading, _instructions(record), target, record.pre_explored)
 
 
 def _soon_items(record: _Record, number: int) -> Iterator[Item]:
     if record.bboxes is None:
         raise InputError("has no 'bboxes'. Check that the file is SOON's.")
-    scan = _required(record.bboxes[0].scan if record.scan is None and record.bboxes else record.scan, "scan")
+    scan = _scan(record.bboxes[0].scan if record.scan is None and record.bboxes else record.scan)
     if record.path_id is not None:
         paths = {str(record.path_id): _path(record.path)}
     else:
@@ -102,23 +134,23 @@ def _pretraining_item(record: _Record, task: Task) -> Item:
     if task == "reverie":
         if "_" not in name:
             raise InputError("needs an 'instr_id' of the form <path>_<object>_<number>.")
-        target = Target(tuple(record.pos_vps), id=name.split("_")[1])
+        target = Target(_names(record.pos_vps), id=name.split("_")[1])
     elif task == "soon":
         rows = {path[-1]: record.obj_pseudo_label.idx} if record.obj_pseudo_label else {}
-        target = Target(tuple(record.pos_vps), rows=rows)
-    instruction = Instruction(token_ids=tuple(record.instr_encoding or ()))
-    return Item(task, name, _required(record.scan, "scan"), path, record.heading or 0.0, (instruction,), target)
+        target = Target(_names(record.pos_vps), rows=rows)
+    instruction = Instruction(token_ids=tuple(map(_shared, record.instr_encoding or ())))
+    return Item(task, name, _scan(record.scan), path, record.heading or 0.0, (instruction,), target)
 
 
 def _instructions(record: _Record) -> tuple[Instruction, ...]:
     texts = [_full(parts) for parts in record.instructions]
-    encodings = [tuple(ids.get("full", ()) if isinstance(ids, dict) else ids) for ids in record.instr_encodings]
+    lists = (ids.get("full", ()) if isinstance(ids, dict) else ids for ids in record.instr_encodings)
+    encodings = [tuple(map(_shared, ids)) for ids in lists]
     if texts and encodings and len(texts) != len(encodings):
         raise InputError(f"has {len(texts)} instructions but {len(encodings)} 'instr_encodings'.")
-    return tuple(
-        Instruction(texts[index] if texts else None, encodings[index] if encodings else None)
-        for index in range(len(texts or encodings))
-    )
+    if texts and (longest := max(map(len, texts))) > MOST_CHARACTERS:
+        raise InputError(f"has an instruction of {longest:,} characters. The limit is {MOST_CHARACTERS:,}.")
+    return tuple(starmap(Instruction, zip_longest(texts, encodings)))
 
 
 def _full(parts: str | list[str] | dict[str, Any]) -> str:
@@ -129,15 +161,25 @@ def _full(parts: str | list[str] | dict[str, Any]) -> str:
 
 
 def _path(steps: object) -> tuple[str, ...]:
-    if not isinstance(steps, list) or not steps or any(isinstance(step, list) for step in steps):
+    if not isinstance(steps, list) or not steps or list in map(type, steps):
         raise InputError("has a 'path' that is not a list of viewpoints.")
-    return tuple(map(str, steps))
+    if len(steps) > MOST_STEPS:
+        raise InputError(f"has a path of {len(steps):,} viewpoints. The limit is {MOST_STEPS:,}.")
+    return _names(steps)
+
+
+def _names(viewpoints: list[Id]) -> tuple[str, ...]:
+    return tuple(map(sys.intern, map(str, viewpoints)))
 
 
 def _required(value: Id | None, field: str) -> str:
     if value is None:
         raise InputError(f"has no '{field}'.")
     return str(value)
+
+
+def _scan(name: Id | None) -> str:
+    return sys.intern(_required(name, "scan"))
 
 
 def number_or_text(name: str | None) -> Id | None:

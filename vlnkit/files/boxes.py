@@ -8,13 +8,12 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from vlnkit.disk import read_json
-from vlnkit.errors import InputError, MissingFileError
+from vlnkit.errors import InputError, MissingFileError, download_advice
 from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH, VIEWS, pixel_direction
 from vlnkit.world.house import House
 from vlnkit.world.target import Target
 
 KIND = "REVERIE box file"
-REVERIE_SOURCE = "https://github.com/YuankaiQi/REVERIE (tasks/REVERIE/data)"
 
 
 class ViewBox(NamedTuple):
@@ -67,7 +66,7 @@ class Boxes:
             try:
                 listed = read_json(file, dict[str, Sightings], KIND)[viewpoint]
             except MissingFileError as error:
-                raise MissingFileError(f"{error} Each viewpoint needs one. Get them from {REVERIE_SOURCE}.") from None
+                raise MissingFileError(f"{error} Each viewpoint needs one. {download_advice('reverie')}") from None
             except KeyError:
                 raise InputError(f"{file} must list its objects under the key {viewpoint}.") from None
         else:

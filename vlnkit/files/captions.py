@@ -6,13 +6,13 @@ from typing import Annotated
 import msgspec
 
 from vlnkit.disk import read_json
-from vlnkit.errors import InputError
+from vlnkit.errors import InputError, download_advice
 from vlnkit.world.geometry import VIEWS
 
 SOURCE = "https://github.com/pbw-Berwin/LangNav (img_features/r2r_blip_DETR_vis2text)"
 
 
-class Detection(msgspec.Struct):
+class Detection(msgspec.Struct, gc=False):
     obj_class: str
     coordinates: Annotated[str, msgspec.Meta(pattern=r"^\s*(-?\d+(\.\d*)?(\s+|$)){4}$")]
     confidence: float
@@ -24,7 +24,7 @@ class Detection(msgspec.Struct):
         return [float(number) for number in self.coordinates.split()]
 
 
-class CaptionedView(msgspec.Struct):
+class CaptionedView(msgspec.Struct, gc=False):
     global_cap: str
     dense_cap: list[Detection] = []
 
@@ -34,8 +34,8 @@ def caption_files(folder: Path) -> list[Path]:
     files = sorted(folder.glob("[!.]*.json"))
     if not files:
         raise InputError(
-            f"{folder} holds no <scan>.json caption files. Get them from {SOURCE}. If it holds pictures, give "
-            "`vlnkit features` a --backbone, or `vlnkit objects` a --model."
+            f"{folder} holds no <scan>.json caption files. {download_advice('captions')} If it holds pictures, "
+            "give `vlnkit features` a --backbone, or `vlnkit objects` a --model."
         )
     return files
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from vlnkit.errors import InputError
 from vlnkit.progress import track
 
 Dataset = tuple[str, np.ndarray, Mapping[str, Any]]  # its key, values and attributes
+MOST_NUMBERS = 10_000_000  # at one viewpoint
 SUFFIXES = (".hdf5", ".h5")
 SOURCE = "vlnkit_source"  # the file's attribute that says what made the features
 
@@ -27,6 +29,8 @@ def read_datasets(path: Path) -> Iterator[Dataset]:
                 raise InputError(f"{path}: {key} is a group. Keep one dataset for each <scan>_<viewpoint>.")
             if dataset.dtype.kind not in "fiu" or dataset.ndim == 0:
                 raise InputError(f"{path}: {key} is not a table of numbers. Keep only features in this file.")
+            if dataset.size > MOST_NUMBERS:
+                raise InputError(f"{path}: {key} has shape {dataset.shape}. The limit is {MOST_NUMBERS:,} numbers.")
             yield key, dataset[...], dataset.attrs
 
 
@@ -35,6 +39,12 @@ def read_source(path: Path) -> dict[str, Any]:
     with _opened(path) as file:
         recorded = decode_json(str(file.attrs.get(SOURCE, "{}")), dict[str, Any], f"{path}: {SOURCE}", "JSON object")
     return recorded | {"file": str(path)}
+
+
+def holds_objects(path: Path) -> bool:
+    """Say whether a file has object features, and not view features."""
+    with _opened(path) as file:
+        return any("obj_ids" in dataset.attrs for dataset in islice(file.values(), 100))  # an empty one may have none
 
 
 def write_datasets(path: PathLike, datasets: Iterable[Dataset], source: dict[str, Any]) -> None:

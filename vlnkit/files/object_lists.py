@@ -86,6 +86,9 @@ class ObjectLists:
         lists = {key: [self._names(row) for row in table.tolist()] for key, table in self._tables.items()}
         write_json(path, _File(FORMAT_VERSION, lists, self.source))
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._tables
+
     def names(self, scan: str, viewpoint: str, view: int) -> list[str]:
         """Give the names in one view."""
         return self._names(self.table(scan, viewpoint)[view].tolist())

@@ -15,12 +15,13 @@ from vlnkit.disk import PathLike, read_text
 from vlnkit.errors import InputError, some
 from vlnkit.world.geometry import level_camera
 from vlnkit.world.house import House
+from vlnkit.yaml_files import MOST_BYTES, read_nodes
 
 REQUIRED = ("x", "y", "heading")
 FIELDS = (*REQUIRED, "z", "links")
 COLUMNS = ("viewpoint", *REQUIRED, "links")
 CAMERA_HEIGHT = 1.5  # metres, where z is not given
-MOST_VIEWPOINTS, MOST_CHARACTERS = 2_000, 1_000_000
+MOST_VIEWPOINTS = 2_000
 FILE_NAME = re.compile(r"[^./\\,;|\x00-\x1f][^/\\,;|\x00-\x1f]{0,79}")
 
 
@@ -35,10 +36,7 @@ class _Entry(NamedTuple):
 def read_plan(path: PathLike, name: str | None = None) -> House:
     """Read a house, by default named after its file. Lengths are metres, and headings degrees clockwise from +y."""
     path = Path(path)
-    text = read_text(path)
-    if len(text) > MOST_CHARACTERS:
-        raise InputError(f"{path} has {len(text):,} characters. The limit for a house is {MOST_CHARACTERS:,}.")
-    entries = list((_yaml_entries if path.suffix.lower() in (".yaml", ".yml") else _csv_entries)(text, path))
+    entries = list((_yaml_entries if path.suffix.lower() in (".yaml", ".yml") else _csv_entries)(path))
     if not 2 <= len(entries) <= MOST_VIEWPOINTS:
         raise InputError(f"A house needs 2 to {MOST_VIEWPOINTS:,} viewpoints, but {path} has {len(entries):,}.")
     rows: dict[str, int] = {}
@@ -65,7 +63,8 @@ def read_plan(path: PathLike, name: str | None = None) -> House:
     return house
 
 
-def _csv_entries(text: str, path: Path) -> Iterator[_Entry]:
+def _csv_entries(path: Path) -> Iterator[_Entry]:
+    text = read_text(path, MOST_BYTES)
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -93,12 +92,8 @@ def _table_entries(header: list[str], lines: list[tuple[int, list[str]]], path: 
             yield _Entry(owner, fields.get("viewpoint", ""), fields)
 
 
-def _yaml_entries(text: str, path: Path) -> Iterator[_Entry]:
-    try:  # nodes, not values: they know their lines, and a room called 010 or "no" keeps its name
-        root = yaml.compose(text, yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
-    for name, node in _pairs(root, f"{path}"):
+def _yaml_entries(path: Path) -> Iterator[_Entry]:
+    for name, node in _pairs(read_nodes(path), f"{path}"):  # as nodes, a room called 010 or "no" keeps its name
         owner, fields = f"{path}, line {node.start_mark.line + 1}", {}
         for key, value in _pairs(node, owner):
             if key.lower() not in FIELDS or key.lower() in fields:

@@ -1,6 +1,7 @@
 """Trajectory files: each leaderboard's format, and DUET's nested lists."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
@@ -15,7 +16,8 @@ from vlnkit.world.episode import Decision, Episode, Trajectory
 from vlnkit.world.geometry import VIEW_ELEVATIONS, VIEW_HEADINGS, wrap
 from vlnkit.world.house import Houses
 
-Step = list[str | float | None]
+Step = list[str | int | float | None]
+ANGLE = re.compile(r"-?\d{1,3}(\.\d*)?(e-\d+)?")
 
 
 class _Notes(msgspec.Struct, kw_only=True):
@@ -28,14 +30,14 @@ class _Notes(msgspec.Struct, kw_only=True):
 class _Run(_Notes):
     """One SOON walk. The object's direction is in turns, with elevation counted from straight down and behind."""
 
-    path: list[str | Step]
+    path: list[Id | Step]
     obj_heading: list[float] = []
     obj_elevation: list[float] = []
 
 
 class _Entry(_Notes):
     instr_id: Id
-    trajectory: list[str | Step | _Run] | _Run
+    trajectory: list[Id | Step | _Run] | _Run
     official_object: Id | None = msgspec.field(name="predObjId", default=None)
     pred_objid: Id | None = None
 
@@ -123,8 +125,18 @@ def _trajectories(entry: _Entry, unclaimed: dict[tuple[str, str], list[str]]) ->
 
 def _viewpoints(steps: Sequence[Any]) -> list[str]:
     """Flatten ids, ``[viewpoint, heading, elevation]`` poses and lists of ids."""
-    parts = (part for step in steps for part in (step if isinstance(step, list) else [step]))
-    return [viewpoint for viewpoint, _ in groupby(part for part in parts if isinstance(part, str))]
+    lists = [step if isinstance(step, list) else [step] for step in steps if step != []]
+    if lists and _is_pose(lists[0]) and len(set(map(len, lists))) == 1:
+        lists = [step[:1] for step in lists]
+    names = (str(part) for step in lists for part in step if isinstance(part, str) or type(part) is type(step[0]))
+    return [viewpoint for viewpoint, _ in groupby(names)]
+
+
+def _is_pose(step: Step) -> bool:
+    """Tell a pose, even with a number for its id or with its angles in quotes, from a list of ids."""
+    if all(isinstance(part, str) and part.isdecimal() for part in step):
+        return False
+    return all(not isinstance(angle, str) or ANGLE.fullmatch(angle) for angle in step[1:])
 
 
 def _soon_item(episode: Episode) -> str:

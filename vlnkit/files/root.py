@@ -7,16 +7,16 @@ from functools import cached_property
 from pathlib import Path
 
 from vlnkit.disk import PathLike
-from vlnkit.errors import InputError, MissingFileError
+from vlnkit.errors import InputError, MissingFileError, download_advice, raise_together, some
 from vlnkit.files.annotations import read_items
-from vlnkit.files.boxes import REVERIE_SOURCE, Boxes
+from vlnkit.files.boxes import Boxes
 from vlnkit.world.episode import Item, Task
-from vlnkit.world.house import SIMULATOR, Houses
+from vlnkit.world.house import Houses
 
-SOURCES = {
-    "r2r": f"{SIMULATOR} (tasks/R2R)",
-    "reverie": REVERIE_SOURCE,
-    "soon": "https://github.com/ZhuFengdaaa/SOON",
+BENCHMARK_SPLITS: dict[Task, tuple[str, ...]] = {
+    "r2r": ("train", "val_seen", "val_unseen", "test"),
+    "reverie": ("train", "val_seen", "val_unseen", "test"),
+    "soon": ("train", "val_unseen_instrs", "val_unseen_house", "test"),
 }
 SPLIT_FILES = {
     "r2r": [
@@ -39,6 +39,18 @@ SPLIT_FILES = {
     ],
 }
 BOX_FILES = ["REVERIE/BBox", "REVERIE/BBoxes.json", "REVERIE/annotations/BBoxes.json"]
+HOUSE_FOLDERS = ["connectivity", "R2R/connectivity"]
+DUET_VIEWS = "pth_vit_base_patch16_224_imagenet.hdf5"
+# The inputs that recipes name and that someone publishes, with the name under which `vlnkit download` knows each.
+PUBLISHED = {
+    "captions": "captions",
+    "ResNet-152-imagenet.tsv": "resnet152",
+    DUET_VIEWS: "duet",
+    "obj.avg.top3.min80_vit_base_patch16_224_imagenet.hdf5": "duet",
+    "filtered_butd_bboxes.hdf5": "duet",
+    "R2R_prevalent_aug_train_enc.jsonl": "duet",
+    "REVERIE_speaker_aug_enc.jsonl": "duet",
+}
 ANNOTATION_SUFFIXES = (".json", ".jsonl")
 
 
@@ -52,13 +64,14 @@ class DataRoot:
     """
 
     def __init__(self, path: PathLike, task: Task = "r2r", version: int = 1) -> None:
-        if task not in SOURCES:
-            raise InputError(f"There is no task {task!r}. Choose from {', '.join(SOURCES)}.")
+        if task not in SPLIT_FILES:
+            raise InputError(f"There is no task {task!r}. Choose from {', '.join(SPLIT_FILES)}.")
         if version != 1 and (task, version) != ("reverie", 2):
             raise InputError(f"{task.upper()} has no data version {version}.")
         self.path = Path(path).expanduser()
         self.task = task
         self.version = version
+        self.name = task if version == 1 else f"{task}-v{version}"
 
     def find(self, what: str, places: Sequence[PathLike], advice: str) -> Path:
         """Give the first of ``places`` that exists under the root, or say where ``what`` was sought."""
@@ -72,19 +85,20 @@ class DataRoot:
         """Find a file that the user named: under the root, in DUET's feature folders, or in the working folder."""
         path = Path(name).expanduser()
         in_duet = [Path(folder, "features", path) for folder in (self.task.upper(), "R2R") if len(path.parts) == 1]
+        if path.name in PUBLISHED:
+            advice = download_advice(PUBLISHED[path.name], self.path)
         return self.find(what, [path, *in_duet, path.absolute()], advice)
 
     @cached_property
     def houses(self) -> Houses:
         """The navigation graphs."""
-        advice = f"Get the connectivity folder from {SIMULATOR}."
-        return Houses(self.find("the houses' graphs", ["connectivity", "R2R/connectivity"], advice))
+        return Houses(self.find("the houses' graphs", HOUSE_FOLDERS, download_advice("houses", self.path)))
 
     @cached_property
     def boxes(self) -> Boxes:
         """REVERIE's object boxes."""
         own = ["REVERIE_v2/BBox", "REVERIE_v2/BBoxes.json"] if self.version == 2 else []
-        path = self.find("REVERIE's object boxes", own + BOX_FILES, f"Get them from {REVERIE_SOURCE}.")
+        path = self.find("REVERIE's object boxes", own + BOX_FILES, download_advice("reverie", self.path))
         if own and path.parent.name != "REVERIE_v2":
             warnings.warn(f"REVERIE_v2 has no boxes of its own here, so {path} decides success.", stacklevel=1)
         return Boxes(path)
@@ -93,9 +107,14 @@ class DataRoot:
         """Find a split's annotations. A name that ends in .json or .jsonl is the file itself."""
         if split.endswith(ANNOTATION_SUFFIXES):
             return self.locate("an annotation file", split, "Check its name.")
+        known = BENCHMARK_SPLITS[self.task]
+        advice = download_advice(self.name, self.path) if split in known else f"Its splits are {', '.join(known)}."
+        return self.find(f"{self.task.upper()}'s {split} split", self.split_places(split), advice)
+
+    def split_places(self, split: str) -> list[str]:
+        """List where a split's annotations may be, the publishers' place first."""
         patterns = ["REVERIE_v2/REVERIE_{}.json"] if self.version == 2 else SPLIT_FILES[self.task]
-        places = [pattern.format(split) for pattern in patterns]
-        return self.find(f"{self.task.upper()}'s {split} split", places, f"Get it from {SOURCES[self.task]}.")
+        return [pattern.format(split) for pattern in patterns]
 
     def has_split(self, split: str) -> bool:
         """Say whether a split's annotations are here."""
@@ -111,22 +130,43 @@ class DataRoot:
 
     def items(self, split: str) -> list[Item]:
         """Read a split, check its paths against the houses, and say where each target is visible."""
-        path = self.split_file(split)
-        return [self._checked(item, f"{path}: item {item.id}") for item in self.annotations(split)]
+        path, items = str(self.split_file(split)), self.annotations(split)
+        problems, sound = [], set()
+        for item in {item.scan: item for item in items}.values():  # a faulty house is one problem, not one per item
+            try:
+                house = self.houses[item.scan]
+                if _unplaced_object(item) is not None:
+                    self.boxes.targets(house)
+                sound.add(item.scan)
+            except InputError as error:
+                problems.append(error)
+        for number, item in enumerate(items):
+            try:
+                if item.scan in sound:
+                    items[number] = self._checked(item, f"{path}: item {item.id}")
+            except InputError as error:
+                problems.append(InputError(str(error)))  # without the frames, of which there may be millions
+        raise_together(problems)
+        return items
 
     def _checked(self, item: Item, owner: str) -> Item:
         house = self.houses[item.scan]
         house.trace(item.path, owner)
         house.rows(item.target.viewpoints if item.target else (), owner)
-        if item.target is None or item.target.id is None or item.target.viewpoints:
+        if (object_id := _unplaced_object(item)) is None:
             return item
-        target = self.boxes.targets(house).get(item.target.id)
+        target = self.boxes.targets(house).get(object_id)
         if target is None:
             raise InputError(
-                f"{owner} asks for object {item.target.id}, which {self.boxes.path} shows nowhere in house "
+                f"{owner} asks for object {object_id}, which {self.boxes.path} shows nowhere in house "
                 f"{item.scan}. Use the boxes that were published with these annotations."
             )
         return replace(item, target=target)
+
+
+def _unplaced_object(item: Item) -> str | None:
+    """Give the id of an item's target, if only the boxes can say where it is visible."""
+    return item.target.id if item.target and not item.target.viewpoints else None
 
 
 def require_answers(items: Sequence[Item], split: str) -> None:
@@ -135,4 +175,12 @@ def require_answers(items: Sequence[Item], split: str) -> None:
         raise InputError(
             f"The answers of {split} are withheld (item {withheld.id} has only a start), so it cannot be scored or "
             f"trained on. Use `vlnkit predict --split {split} --out FILE` and submit that file to the leaderboard."
+        )
+
+
+def require_instructions(items: Sequence[Item], split: str) -> None:
+    """Refuse to follow or learn from an item that says nothing."""
+    if silent := [item.id for item in items if not item.can_be_followed]:
+        raise InputError(
+            f"{split}: item {some(silent)} has no instruction, or an empty one. Write it, or let a speaker do so."
         )

@@ -28,9 +28,9 @@ class Label(msgspec.Struct):
 
 
 class BoxRecord(msgspec.Struct):
-    image_id: str
+    image_id: str | int
     target: Outline
-    scan: str | None = None
+    scan: str | int | None = None
     obj_name: str | None = None
     pseudo_label: Label | msgspec.UnsetType | None = msgspec.UNSET
 
@@ -42,9 +42,9 @@ def read_target(records: list[BoxRecord]) -> Target | None:
     boxes, rows = {}, {}
     for record in records:
         center, *corners = ((point.heading, point.elevation) for point in msgspec.structs.astuple(record.target))
-        boxes[record.image_id] = Box(center, tuple(corners))
+        boxes[str(record.image_id)] = Box(center, tuple(corners))
         if record.pseudo_label is not msgspec.UNSET:
-            rows[record.image_id] = record.pseudo_label.idx if record.pseudo_label else None
+            rows[str(record.image_id)] = record.pseudo_label.idx if record.pseudo_label else None
     return Target(tuple(boxes), name=records[0].obj_name, boxes=boxes, rows=rows)
 
 

@@ -1,6 +1,9 @@
 """The shipped recipes: LightningCLI configurations that build on one another with ``extends``."""
 
-import io
+import re
+from collections.abc import Iterator
+from functools import reduce
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +11,11 @@ import yaml
 
 from vlnkit.disk import read_text
 from vlnkit.errors import InputError, MissingFileError
+from vlnkit.yaml_files import read_yaml
 
 FOLDER = Path(__file__).parent
 CLASS_KEYS = ("class_path", "init_args", "dict_kwargs")
+MOST_FILES = 100
 Options = dict[str, Any]
 
 
@@ -19,22 +24,28 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("*.yaml"))
 
 
-def load_recipe(name: str, beside: Path = Path(), children: tuple[Path, ...] = ()) -> Options:
+def load_recipe(name: str) -> Options:
     """Read a YAML file or a shipped recipe, on top of those that it ``extends``, which apply in their order."""
-    path = _find(name, beside, children)
-    stream = io.StringIO(read_text(path))
-    stream.name = str(path)
-    try:
-        own = yaml.safe_load(stream) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(own, dict):
-        raise InputError(f"{path} is not a recipe. It needs sections such as model, data and trainer.")
-    parents = own.pop("extends", None) or []
-    options: Options = {}
-    for parent in parents if isinstance(parents, list) else [parents]:
-        options = merge(options, load_recipe(str(parent), path.parent, (*children, path)))
-    return merge(options, own | {key: _class_section(own[key]) for key in ("model", "data") if key in own})
+    return reduce(merge, (options for _, options in _layers(name)))
+
+
+def recipe_summary(name: str) -> str:
+    """Give the comment at the top of a recipe."""
+    return " ".join(line.lstrip("# ") for line in _heading(_find(name, Path())))
+
+
+def recipe_text(name: str) -> str:
+    """Give a recipe as one YAML text that extends nothing, with the comments of the files that make it up."""
+    *parents, own = dict.fromkeys(path for path, _ in _layers(name))
+    headings = [line for path in (own, *parents) for line in _heading(path)]
+    source = "\n".join(map(read_text, (*parents, own)))
+    remarks = dict(re.findall(r"^ *(\w+: [^#\n]*?) +(#.*)$", source, re.MULTILINE))
+    options = load_recipe(name)
+    sections = {key: options[key] for key in ("init_from", "model", "data") if key in options} | options
+    for key in sections.keys() & {"model", "data"}:
+        sections[key] = dict(sorted(sections[key].items(), key=lambda pair: CLASS_KEYS.index(pair[0])))
+    lines = yaml.safe_dump(sections, sort_keys=False, allow_unicode=True).splitlines()
+    return "\n".join(headings + [f"{line}  {remarks.get(line.strip(), '')}".rstrip() for line in lines]) + "\n"
 
 
 def merge(lower: Options, upper: Options) -> Options:
@@ -43,14 +54,46 @@ def merge(lower: Options, upper: Options) -> Options:
     return lower | upper | {key: merge(lower[key], upper[key]) for key in nested}
 
 
-def _find(name: str, beside: Path, children: tuple[Path, ...]) -> Path:
+def _layers(name: str) -> list[tuple[Path, Options]]:
+    """Give each file that makes up a recipe, with its own options, in the order in which they apply."""
+
+    def walk(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, Options]]:
+        if path in children:
+            raise InputError(f"{path} extends itself. Remove one of the `extends` on the way.")
+        own = _own_options(path)
+        parents = own.pop("extends", None) or []
+        for parent in parents if isinstance(parents, list) else [parents]:
+            yield from walk(_find(str(parent), path.parent), (*children, path))
+        yield path, own
+
+    layers = list(islice(walk(_find(name, Path()), ()), MOST_FILES + 1))
+    if len(layers) > MOST_FILES:
+        raise InputError(f"{name} extends too many files. The limit is {MOST_FILES}.")
+    return layers
+
+
+def _find(name: str, beside: Path) -> Path:
     places = [beside / Path(name).expanduser(), FOLDER / f"{name.removesuffix('.yaml')}.yaml"]
-    found = [place.resolve() for place in places if place.is_file()]
-    if not found:
-        raise MissingFileError(f"{name} is neither a file nor a shipped recipe: {', '.join(recipe_names())}.")
-    if found[0] in children:
-        raise InputError(f"{found[0]} extends itself. Remove one of the `extends` on the way.")
-    return found[0]
+    if found := next((place for place in places if place.is_file()), None):
+        return found.resolve()
+    raise MissingFileError(f"{name} is neither a file nor a shipped recipe: {', '.join(recipe_names())}.")
+
+
+def _heading(path: Path) -> list[str]:
+    return list(takewhile(lambda line: line.startswith("#"), read_text(path).splitlines()))
+
+
+def _own_options(path: Path) -> Options:
+    own = read_yaml(path) or {}
+    if not isinstance(own, dict) or not all(isinstance(key, str) for key in own):
+        raise InputError(f"{path} is not a recipe. It needs sections such as model, data and trainer.")
+    if own.get("trainer", {}) is None:  # all its lines are commented out, which must not undo the parent's
+        del own["trainer"]
+    own |= {key: _class_section(own[key]) for key in ("model", "data") if key in own}
+    for section, key in ((own, "trainer"), (own.get("model", {}), "init_args"), (own.get("data", {}), "init_args")):
+        if not isinstance(section.get(key, {}), dict):
+            raise InputError(f"{path}: {key} must hold settings, each as `name: value` on an indented line.")
+    return own
 
 
 def _class_section(section: Any) -> Options:

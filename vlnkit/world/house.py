@@ -1,6 +1,8 @@
 """A house: viewpoints, the edges between them, and what the simulator would report at each."""
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -11,12 +13,12 @@ import msgspec
 import numpy as np
 
 from vlnkit.disk import PathLike, read_records, write_json
-from vlnkit.errors import InputError, MissingFileError
+from vlnkit.errors import InputError, MissingFileError, download_advice
 from vlnkit.world.geometry import COLUMNS, VIEW_ANGLE, VIEW_HEADINGS, direction, level_camera, nearest_view, wrap
 
-SIMULATOR = "https://github.com/peteanderson80/Matterport3DSimulator"
 SUFFIX = "_connectivity.json"
 HALF_FIELD = math.radians(40)  # the simulator offers a neighbour in every view whose heading is this close
+MOST_PAIRS = 100_000_000  # of viewpoints with their shortest paths in memory: 1.2 GB, or 60 times Matterport's
 
 
 class _Viewpoint(msgspec.Struct):
@@ -203,8 +205,24 @@ class House:
 
         source, target = np.nonzero(self.adjacent)
         lengths = np.linalg.norm(self.positions[source] - self.positions[target], axis=1)
-        graph = csr_array((lengths, (source, target)), shape=self.adjacent.shape)
+        first_edges = np.searchsorted(source, np.arange(len(self) + 1))
+        graph = csr_array((lengths, target.astype(np.int32), first_edges.astype(np.int32)), shape=self.adjacent.shape)
+        _make_room_for_tables(self)
         return csgraph.dijkstra(graph, return_predecessors=True)
+
+
+_with_tables: deque[tuple[weakref.ref[House], int]] = deque()  # each with the running total of pairs before it
+_pairs_so_far = 0
+
+
+def _make_room_for_tables(house: House) -> None:
+    """Let the houses that found their shortest paths longest ago forget them, to find them again if asked."""
+    global _pairs_so_far
+    before, _pairs_so_far = _pairs_so_far, _pairs_so_far + len(house) ** 2
+    while _with_tables and _pairs_so_far - _with_tables[0][1] > MOST_PAIRS:
+        if (oldest := _with_tables.popleft()[0]()) is not None:
+            vars(oldest).pop("_shortest", None)
+    _with_tables.append((weakref.ref(house), before))
 
 
 class Houses(dict[str, House]):
@@ -217,7 +235,8 @@ class Houses(dict[str, House]):
         try:
             self[name] = House.from_file(self.folder / f"{name}{SUFFIX}")
         except MissingFileError as error:
-            raise MissingFileError(f"{error} Each house needs one. Matterport's are at {SIMULATOR}.") from None
+            advice = download_advice("houses")
+            raise MissingFileError(f"{error} Each house needs one. Is it Matterport's? {advice}") from None
         return self[name]
 
     def names(self) -> list[str]:
