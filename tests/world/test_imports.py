@@ -9,7 +9,7 @@ import vlnkit
 from tests.world.drawn import load, save
 
 LAYERS = [
-    {"errors", "disk", "progress", "hub", "hardware", "recipes", "yaml_files"},
+    {"errors", "disk", "progress", "hub", "hardware", "recipes", "yaml_files", "classes", "devices"},
     {"world"},
     {"files"},
     {"metrics", "perception", "viz"},

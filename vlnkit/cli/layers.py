@@ -9,7 +9,7 @@ from typing import Any
 import vlnkit
 from vlnkit.agent.duet import duet_settings, duet_state
 from vlnkit.agent.pretraining import WPCLPretrainer
-from vlnkit.cli.trained import find_class
+from vlnkit.classes import find_class
 from vlnkit.errors import InputError
 from vlnkit.recipes import Options, load_recipe, merge
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights

@@ -1,9 +1,8 @@
 """Rebuild what a checkpoint holds: its module, of whatever class, and the data that it was trained on."""
 
-import pkgutil
-import sys
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from vlnkit.classes import find_class
 from vlnkit.data.modules import VLNDataModule
 from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
@@ -11,7 +10,6 @@ from vlnkit.hardware import default_device
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import VLNModule
 
-T = TypeVar("T")
 Module = TypeVar("Module", bound=VLNModule)
 
 
@@ -32,14 +30,3 @@ def load_trained(path: PathLike, base: type[Module]) -> Trained[Module]:
         raise InputError(f"{path} holds a {name}, which cannot be imported from here as a {base.__name__}.")
     module = writer.load_from_checkpoint(path, map_location=default_device()).eval()
     return Trained(module, find_class(data.get("class_path"), VLNDataModule), dict(data.get("init_args", {})))
-
-
-def find_class(name: Any, base: type[T]) -> type[T] | None:
-    """Import a subclass of ``base`` by its dotted name, also from the working folder. None if there is none."""
-    if "" not in sys.path:
-        sys.path.append("")
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, TypeError, ValueError):
-        return None
-    return found if isinstance(found, type) and issubclass(found, base) else None

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import sys
 import warnings
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,6 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from vlnkit.classes import import_from_working_folder
 from vlnkit.cli.layers import layered_arguments
 from vlnkit.cli.main import TRAINER_COMMANDS
 from vlnkit.data.modules import VLNDataModule
@@ -147,8 +147,7 @@ class TrainerCLI(LightningCLI):
 
 def main(command: str, arguments: list[str]) -> None:
     """Run one of the Trainer's commands."""
-    if "" not in sys.path:
-        sys.path.append("")  # a class_path may name a module in the working folder
+    import_from_working_folder()
     logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_news)
     for start in NOT_FOR_OUR_USERS:
         warnings.filterwarnings("ignore", start)

@@ -190,13 +190,18 @@ class House:
         """Shortest distances along edges, ``[viewpoints, viewpoints]``. For experts and metrics, never policies."""
         return self._shortest[0]
 
+    @property
+    def predecessors(self) -> np.ndarray:
+        """The row before the goal on each shortest path, ``[start, goal]``. Negative where there is none."""
+        return self._shortest[1]
+
     def shortest_path(self, start: str, goal: str) -> tuple[str, ...]:
         """Give the viewpoints from ``start`` to ``goal``, both included."""
         first, rows = self.index(start), [self.index(goal)]
         if math.isinf(self.distances[first, rows[0]]):
             raise InputError(f"No path leads from {start} to {goal} in house {self.name}.")
         while rows[-1] != first:
-            rows.append(self._shortest[1][first, rows[-1]])
+            rows.append(self.predecessors[first, rows[-1]])
         return tuple(self.viewpoints[row] for row in reversed(rows))
 
     @cached_property
@@ -207,22 +212,28 @@ class House:
         lengths = np.linalg.norm(self.positions[source] - self.positions[target], axis=1)
         first_edges = np.searchsorted(source, np.arange(len(self) + 1))
         graph = csr_array((lengths, target.astype(np.int32), first_edges.astype(np.int32)), shape=self.adjacent.shape)
-        _make_room_for_tables(self)
+        _tables.admit(self)
         return csgraph.dijkstra(graph, return_predecessors=True)
 
 
-_with_tables: deque[tuple[weakref.ref[House], int]] = deque()  # each with the running total of pairs before it
-_pairs_so_far = 0
+class _Tables:
+    """Bounds the memory of shortest paths. The houses that found theirs first forget them, until asked again."""
+
+    def __init__(self) -> None:
+        self.houses: deque[tuple[weakref.ref[House], int]] = deque()
+        self.pairs = 0
+
+    def admit(self, house: House) -> None:
+        self.pairs += len(house) ** 2
+        while self.houses and self.pairs > MOST_PAIRS:
+            reference, pairs = self.houses.popleft()
+            self.pairs -= pairs
+            if (oldest := reference()) is not None:
+                vars(oldest).pop("_shortest", None)
+        self.houses.append((weakref.ref(house), len(house) ** 2))
 
 
-def _make_room_for_tables(house: House) -> None:
-    """Let the houses that found their shortest paths longest ago forget them, to find them again if asked."""
-    global _pairs_so_far
-    before, _pairs_so_far = _pairs_so_far, _pairs_so_far + len(house) ** 2
-    while _with_tables and _pairs_so_far - _with_tables[0][1] > MOST_PAIRS:
-        if (oldest := _with_tables.popleft()[0]()) is not None:
-            vars(oldest).pop("_shortest", None)
-    _with_tables.append((weakref.ref(house), before))
+_tables = _Tables()
 
 
 class Houses(dict[str, House]):
