@@ -1,6 +1,6 @@
+from .decoding import Decoding as Decoding
 from .discriminator import Discriminator as Discriminator
 from .gan import InstructionGAN as InstructionGAN
-from .generator import Decoding as Decoding
 from .generator import Generator as Generator
 from .module import Description as Description
 from .module import Speaker as Speaker

@@ -84,6 +84,14 @@ def add_adapters(model: Any, rank: int, alpha: float, dropout: float) -> Any:
     return get_peft_model(model, config)
 
 
+def recompute_layers(model: Any) -> None:
+    """Have a model run each layer again in the backward pass, instead of keeping its activations."""
+    # Newer versions of transformers warn at the older name.
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    enable({"use_reentrant": False})
+    model.disable_input_require_grads()  # only the reentrant kind needs gradients for frozen embeddings
+
+
 def share_base(adapted: Any) -> Any:
     """Give a second module tree, without adapters, over a model's frozen tensors.
 

@@ -36,12 +36,15 @@ class Discriminator(PathReader):
         tokenizer: Its tokenizer, which reads the prompt's text.
         feature_size: The width of the view features.
         generator: Whose sentences it judges.
+        feature_dropout: The share of the view features that training drops.
     """
 
     bridge: Tensor | None
 
-    def __init__(self, model: Any, tokenizer: Any, feature_size: int, generator: Generator) -> None:
-        super().__init__(model, tokenizer, feature_size)
+    def __init__(
+        self, model: Any, tokenizer: Any, feature_size: int, generator: Generator, feature_dropout: float = 0.0
+    ) -> None:
+        super().__init__(model, tokenizer, feature_size, feature_dropout)
         self.end = generator.end
         self.verdict = nn.Linear(model.config.hidden_size, 1).to(self.device)
         alike = self.words.num_embeddings == generator.words.num_embeddings
@@ -63,10 +66,13 @@ class Discriminator(PathReader):
 
     def forward(self, prompts: Sequence[Prompt], tokens: Tensor, vectors: Tensor | None = None) -> Tensor:
         """Give the fp32 logit that each sentence is real, ``[batch]``. ``vectors`` default to ``embed(tokens)``."""
-        lengths = spoken(tokens, self.end).sum(dim=1)
-        inputs, starts = self.join(prompts, self.embed(tokens) if vectors is None else vectors, lengths)
-        hidden = self.model(inputs_embeds=inputs, use_cache=False).last_hidden_state
-        last = hidden[torch.arange(len(tokens), device=self.device), starts + lengths].float()
+        lengths = spoken(tokens, self.end).sum(dim=1).tolist()
+        ends: dict[int, Tensor] = {}
+        for rows, inputs, starts in self.join(prompts, self.embed(tokens) if vectors is None else vectors, lengths):
+            hidden = self.model(inputs_embeds=inputs, use_cache=False).last_hidden_state
+            at = [start + lengths[row] for row, start in zip(rows, starts, strict=True)]
+            ends.update(zip(rows, hidden[list(range(len(rows))), at], strict=True))
+        last = torch.stack([ends[row] for row in range(len(tokens))]).float()
         with torch.autocast(self.device.type, enabled=False):
             return self.verdict(functional.layer_norm(last, last.shape[-1:])).squeeze(1)
 

@@ -8,14 +8,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from vlnkit.data.batch import Batch
+from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
+from vlnkit.hardware import steady_attention
 from vlnkit.metrics.instructions import diversity
 from vlnkit.speaker.bases import memory_advice, share_base
 from vlnkit.speaker.discriminator import Discriminator
 from vlnkit.speaker.gumbel import gumbel_noise
 from vlnkit.speaker.module import Speaker
 from vlnkit.speaker.prompts import Prompt
+from vlnkit.speaker.reader import evaluating
+from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.speaker.stages import Stage, Stages
+from vlnkit.world.episode import Item
 
 DISCRIMINATOR = "discriminator."
 
@@ -27,7 +32,7 @@ class InstructionGAN(Speaker):
     accumulation window in every stage. Training stops after the last stage. A stage of 0 steps is left out.
 
     Args:
-        generator: A Hugging Face causal language model, by name or folder.
+        generator: A Hugging Face causal language model, by name or folder, or ``from-scratch``.
         discriminator: Another, or the same, whose frozen weights are then held once. Only training loads it.
         discriminator_revision: Its commit on the Hub. Checkpoints record the one that was loaded.
         generator_steps: Steps in which the generator learns the real instructions.
@@ -36,6 +41,7 @@ class InstructionGAN(Speaker):
         generator_lr: The generator's learning rate.
         discriminator_lr: The discriminator's learning rate.
         adversarial_lr_factor: Multiplies both rates in the adversarial stage.
+        weight_decay: Shrinks the trained weights at each step, as AdamW does. Not in the paper.
         warmup: The share of each stage over which the rates rise from 0.
         decay: Lower the rates linearly to 0 over each stage.
         temperature: The Gumbel-softmax temperature at the first adversarial step.
@@ -56,6 +62,7 @@ class InstructionGAN(Speaker):
         generator_lr: float = 2e-4,
         discriminator_lr: float = 2e-3,
         adversarial_lr_factor: float = 1.0,
+        weight_decay: float = 0.0,
         warmup: float = 0.0,
         decay: bool = False,
         temperature: float = 1.0,
@@ -67,8 +74,11 @@ class InstructionGAN(Speaker):
         stages = Stages(generator_steps, discriminator_steps, adversarial_steps)
         if min(temperature, final_temperature) <= 0:
             raise InputError("temperature and final_temperature must be above 0.")
-        if min(generator_lr, discriminator_lr, adversarial_lr_factor, likelihood_weight, mismatch_weight) < 0:
-            raise InputError("Learning rates and the losses' weights cannot be negative.")
+        if (
+            min(generator_lr, discriminator_lr, adversarial_lr_factor, likelihood_weight, mismatch_weight, weight_decay)
+            < 0
+        ):
+            raise InputError("Learning rates, weight_decay and the losses' weights cannot be negative.")
         if not 0 <= warmup <= 1:
             raise InputError(f"warmup is a share of each stage, between 0 and 1, not {warmup}.")
         super().__init__(generator, **kwargs)
@@ -78,15 +88,24 @@ class InstructionGAN(Speaker):
         self._waiting: dict[str, Tensor] = {}  # a checkpoint's weights for a discriminator that is not built
 
     def build_discriminator(self) -> Discriminator:
-        """Load the discriminator's base, or share the generator's, and give it adapters."""
-        settings = self.settings
-        same = self.base_name("discriminator") == settings.generator
-        if same and settings.lora_rank and settings.discriminator_revision in (None, settings.generator_revision):
-            base, tokenizer = share_base(self.generator.model), self.generator.tokenizer
+        """Give adapters to the discriminator's base, which may be the generator's, or build it from scratch."""
+        settings, generator = self.settings, self.generator
+        name, revision = self.base_name("discriminator"), settings.discriminator_revision
+        if name == SCRATCH:
+            model, tokenizer = self.small_llama(generator.words.num_embeddings).base_model, generator.tokenizer
+        elif name == settings.generator and settings.lora_rank and revision in (None, settings.generator_revision):
+            model, tokenizer = self.adapt(share_base(generator.model).base_model), generator.tokenizer
             settings.discriminator_revision = settings.generator_revision
         else:
             base, tokenizer = self.load_base("discriminator")
-        return Discriminator(self.adapt(base.base_model), tokenizer, self.feature_size, self.generator)
+            model = self.adapt(base.base_model)
+        return Discriminator(model, tokenizer, self.feature_size, generator, settings.feature_dropout)
+
+    def use_merges(self, merges: list[str] | None) -> None:
+        super().use_merges(merges)
+        if self.discriminator is not None:  # it read the old vocabulary
+            self.discriminator = None
+            self.require_discriminator()
 
     def require_discriminator(self) -> Discriminator:
         """Give the discriminator, first building it with any weights that a checkpoint left for it."""
@@ -98,6 +117,21 @@ class InstructionGAN(Speaker):
             if waiting:
                 self.load_state_dict(_split(self.state_dict())[0] | waiting)
         return self.discriminator
+
+    @memory_advice()
+    def judge(self, items: Sequence[Item], scenes: Scenes) -> list[list[float]]:
+        """Give, for each instruction of each item, the discriminator's probability that a person wrote it."""
+        if self.discriminator is None and not self._waiting:
+            raise InputError("This speaker has no discriminator. Use a checkpoint of a run with discriminator_steps.")
+        owners = [row for row, item in enumerate(items) for _ in item.references]
+        if not owners:
+            return [[] for _ in items]
+        self.check_scenes(scenes)
+        prompts, discriminator = self.prompts(items, scenes), self.require_discriminator()
+        tokens = self.sentences([items[row] for row in owners], [text for item in items for text in item.references])
+        with evaluating(discriminator):
+            verdicts = discriminator([prompts[row] for row in owners], tokens).sigmoid().cpu()
+        return [each.tolist() for each in verdicts.split([len(item.references) for item in items])]
 
     def likelihood_loss(self, prompts: Sequence[Prompt], real: Tensor) -> Tensor:
         """Give the negative log-likelihood of each real instruction, ``[batch]``."""
@@ -117,6 +151,7 @@ class InstructionGAN(Speaker):
         return gumbel_noise((len(batch), generator.max_tokens, generator.words.num_embeddings), generator.device)
 
     @memory_advice()
+    @steady_attention()
     def objective(
         self, batch: Batch, stage: Stage, temperature: float = 1.0, loss_scale: float = 1.0
     ) -> tuple[Tensor, dict[str, Any]]:
@@ -124,7 +159,7 @@ class InstructionGAN(Speaker):
 
         Every term is a mean over samples, so that accumulated batches add up to one large batch.
         """
-        prompts, real = self.prompts(batch.items, batch.scenes), self.generator.encode(_texts(batch))
+        prompts, real = self.prompts(batch.items, batch.scenes), self.sentences(batch.items, _texts(batch))
         loss, logs = torch.zeros((), device=real.device), dict[str, Any]()
         if weight := {"generator": 1.0, "adversarial": self.settings.likelihood_weight}.get(stage):
             logs["likelihood_loss"] = self.likelihood_loss(prompts, real).mean()
@@ -175,11 +210,16 @@ class InstructionGAN(Speaker):
         if self.stages.total > self.stages.generator:
             self.require_discriminator()
 
+    @property
+    def _scaler(self) -> Any:
+        return self._trainer and getattr(self._trainer.precision_plugin, "scaler", None)
+
     def configure_optimizers(self) -> Any:
         settings = self.settings
         networks = [(self.generator, settings.generator_lr), (self.discriminator, settings.discriminator_lr)]
         groups = [{"params": list(each.trained_weights().values()), "lr": rate} for each, rate in networks if each]
-        optimizer = torch.optim.Adam(groups)
+        # The fused kind undoes fp16's loss scale itself, after the gradients have been clipped.
+        optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=self._scaler is None)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer,
             lambda step: self.stages.rate(step, settings.warmup, settings.decay, settings.adversarial_lr_factor),
@@ -198,8 +238,7 @@ class InstructionGAN(Speaker):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         step, settings = self.global_step, self.settings
         temperature = self.stages.temperature(step, settings.temperature, settings.final_temperature)
-        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
-        stage, loss_scale = self.stages.locate(step)[0], scaler.get_scale() if scaler else 1.0
+        stage, loss_scale = self.stages.locate(step)[0], self._scaler.get_scale() if self._scaler else 1.0
         loss, logs = self.objective(batch, stage, temperature, loss_scale)
         if "likelihood_loss" not in logs and self.trainer._results:
             # Lightning would repeat the first stage's last value at every later step.
@@ -209,6 +248,7 @@ class InstructionGAN(Speaker):
         return loss
 
     @memory_advice()
+    @steady_attention()
     def backward(self, *args: Any, **kwargs: Any) -> None:
         super().backward(*args, **kwargs)
 

@@ -1,47 +1,20 @@
 """The network that writes instructions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from transformers import GenerationConfig, LogitsProcessorList
+from transformers import GenerationConfig
 
-from vlnkit.errors import InputError
-from vlnkit.speaker.gumbel import AddNoise, straight_through
+from vlnkit.speaker.decoding import Decoding, continue_prompts
+from vlnkit.speaker.gumbel import straight_through
 from vlnkit.speaker.prompts import Prompt
-from vlnkit.speaker.reader import PathReader, encode, spoken
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """How instructions are chosen. :class:`~vlnkit.speaker.Speaker` explains the fields."""
-
-    instructions_per_path: int = 1
-    beams: int = 1
-    sample: bool = False
-    sampling_temperature: float = 1.0
-    top_p: float = 1.0
-
-    def __post_init__(self) -> None:
-        if min(self.instructions_per_path, self.beams) < 1 or self.sampling_temperature <= 0 or not 0 < self.top_p <= 1:
-            raise InputError(
-                "instructions_per_path and beams must be at least 1, sampling_temperature above 0, and top_p in (0, 1]."
-            )
-        if self.instructions_per_path > self.beams and not (self.sample and self.beams == 1):
-            raise InputError(
-                f"{self.instructions_per_path} instructions for each path need as many beams, or sample=true."
-            )
-
-    def options(self) -> dict[str, Any]:
-        """Give the arguments for ``transformers``' ``generate``."""
-        sampling = {"temperature": self.sampling_temperature, "top_p": self.top_p, "top_k": 0} if self.sample else {}
-        search = {"num_return_sequences": self.instructions_per_path, "num_beams": self.beams}
-        return search | sampling | {"do_sample": self.sample}
+from vlnkit.speaker.reader import PathReader, encode, evaluating, spoken
 
 
 class Generator(PathReader):
@@ -54,15 +27,24 @@ class Generator(PathReader):
         tokenizer: Its tokenizer.
         feature_size: The width of the view features.
         max_tokens: Where sentences are cut, real and generated alike.
+        feature_dropout: The share of the view features that training drops.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, feature_size: int, max_tokens: int) -> None:
-        super().__init__(model, tokenizer, feature_size)
+    def __init__(
+        self, model: Any, tokenizer: Any, feature_size: int, max_tokens: int, feature_dropout: float = 0.0
+    ) -> None:
+        super().__init__(model, tokenizer, feature_size, feature_dropout)
         self.max_tokens = max_tokens
         self.end: int = tokenizer.eos_token_id
         # A chat model's own defaults, such as sampling, must not decide how instructions are decoded.
         language_model = model.get_base_model() if hasattr(model, "get_base_model") else model
         language_model.generation_config = GenerationConfig(eos_token_id=self.end, pad_token_id=self.end)
+
+    def use_tokenizer(self, tokenizer: Any) -> None:
+        """Change the vocabulary of a model that starts from random weights."""
+        self.tokenizer = tokenizer
+        for known in ("token_texts", "_blank_tokens"):
+            vars(self).pop(known, None)
 
     @cached_property
     def token_texts(self) -> list[str]:
@@ -90,16 +72,25 @@ class Generator(PathReader):
 
     def forward(self, prompts: Sequence[Prompt], tokens: Tensor) -> Tensor:
         """Give the fp32 logits that predict each spoken token, row after row, ``[spoken tokens, vocabulary]``."""
+        lengths = spoken(tokens, self.end).sum(dim=1).tolist()
+        logits: dict[int, Tensor] = {}
         # A sentence's last token predicts nothing, so it is not fed in.
-        inputs, starts = self.join(prompts, self.words(tokens), spoken(tokens, self.end).sum(dim=1) - 1)
-        rows, places = spoken(tokens, self.end).nonzero(as_tuple=True)
+        for rows, inputs, starts in self.join(prompts, self.words(tokens), [length - 1 for length in lengths]):
+            counts = [lengths[row] for row in rows]
+            firsts = np.arange(len(rows)) * inputs.shape[1] + starts
+            read = np.concatenate([first + np.arange(count) for first, count in zip(firsts, counts, strict=True)])
+            logits.update(zip(rows, self._logits_at(inputs, read).split(counts), strict=True))
+        return torch.cat([logits[row] for row in range(len(tokens))]).float()
+
+    def _logits_at(self, inputs: Tensor, places: np.ndarray) -> Tensor:
+        index = torch.as_tensor(places, device=self.device)
 
         def only_where_read(head: Any, hidden: tuple[Tensor, ...]) -> Tensor:
-            return hidden[0][rows, starts[rows] + places][None]
+            return hidden[0].flatten(0, 1).index_select(0, index)[None]
 
         # Calling the head ourselves would miss what some models do to their logits after it.
         with self.model.get_output_embeddings().register_forward_pre_hook(only_where_read):
-            return self.model(inputs_embeds=inputs, use_cache=False).logits[0].float()
+            return self.model(inputs_embeds=inputs, use_cache=False).logits.squeeze(0)
 
     def surprisal(self, prompts: Sequence[Prompt], tokens: Tensor) -> Tensor:
         """Give each sentence's negative log-likelihood, summed over its tokens, ``[batch]``."""
@@ -109,7 +100,16 @@ class Generator(PathReader):
 
     def sample(self, prompts: Sequence[Prompt], noise: Tensor) -> Tensor:
         """Draw the sentences that Gumbel noise ``[batch, max_tokens, vocabulary]`` decides, without gradient."""
-        return self._generate(prompts, logits_processor=LogitsProcessorList([AddNoise(noise)]))
+        with evaluating(self):
+            inputs, present = self._left_padded(prompts)
+            return continue_prompts(
+                self.model,
+                inputs,
+                present,
+                lambda logits, rows, place: (logits + noise[rows, place]).argmax(dim=1),
+                self.end,
+                self.max_tokens,
+            )
 
     def relax(self, prompts: Sequence[Prompt], tokens: Tensor, noise: Tensor, temperature: float) -> Tensor:
         """Give sampled sentences as one-hot rows that pass gradients, ``[spoken tokens, vocabulary]``."""
@@ -118,26 +118,17 @@ class Generator(PathReader):
 
     def write(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[str]]:
         """Give each prompt's instructions. None is empty, since an annotation file may not hold such."""
-        texts = self.decode(self._generate(prompts, begin_suppress_tokens=self._blank_tokens, **decoding.options()))
-        count = decoding.instructions_per_path
+        with evaluating(self):
+            inputs, present = self._left_padded(prompts)
+            tokens = decoding.run(self.model, inputs, present, self.end, self.max_tokens, self._blank_tokens)
+        texts, count = self.decode(tokens), decoding.instructions_per_path
         return [texts[first : first + count] for first in range(0, len(texts), count)]
 
-    @torch.no_grad()
-    def _generate(self, prompts: Sequence[Prompt], **options: Any) -> Tensor:
-        heads = self.embed_prompts(prompts)
-        present = [head.new_ones(len(head), dtype=torch.long) for head in heads]
-        training = self.model.training
-        self.model.eval()
-        try:
-            return self.model.generate(
-                inputs_embeds=pad_sequence(heads, batch_first=True, padding_side="left"),
-                attention_mask=pad_sequence(present, batch_first=True, padding_side="left"),
-                max_new_tokens=self.max_tokens,
-                use_cache=True,
-                **options,
-            )
-        finally:
-            self.model.train(training)
+    def _left_padded(self, prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
+        """Give the prompts' vectors, which all end at the last position, and their attention mask."""
+        table, heads = self.embed_prompts(prompts)
+        index = pad_sequence([torch.from_numpy(head) for head in heads], True, -1, "left").to(self.device)
+        return table[index], (index >= 0).long()
 
     def _texts(self, rows: list[list[int]]) -> list[str]:
         return self.tokenizer.batch_decode(rows, skip_special_tokens=True, clean_up_tokenization_spaces=False)

@@ -2,23 +2,12 @@
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessor
 
 
 def gumbel_noise(shape: tuple[int, ...], device: torch.device | None = None) -> Tensor:
     """Draw standard Gumbel noise in fp32. The largest of logits plus this noise is a sample from their softmax."""
     uniform = torch.rand(shape, dtype=torch.float32, device=device)
     return uniform.clamp_(min=torch.finfo(torch.float32).tiny).log_().neg_().log_().neg_()
-
-
-class AddNoise(LogitsProcessor):
-    """Makes greedy decoding sample, with noise ``[batch, tokens, vocabulary]`` that the caller can use again."""
-
-    def __init__(self, noise: Tensor) -> None:
-        self.noise = noise
-
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        return scores + self.noise[:, input_ids.shape[1]]
 
 
 def straight_through(logits: Tensor, noise: Tensor, tokens: Tensor, temperature: float) -> Tensor:

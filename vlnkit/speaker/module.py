@@ -17,11 +17,13 @@ from vlnkit.files.annotations import write_items
 from vlnkit.metrics.instructions import DEFAULT_METRICS, check_metrics
 from vlnkit.metrics.modules import InstructionScores
 from vlnkit.progress import say
-from vlnkit.speaker import bases, pretrained
+from vlnkit.speaker import bases, pretrained, scratch
 from vlnkit.speaker.bases import BaseDtype, Quantization, memory_advice
-from vlnkit.speaker.generator import Decoding, Generator
-from vlnkit.speaker.prompts import Prompt, describe_path
+from vlnkit.speaker.decoding import Decoding
+from vlnkit.speaker.generator import Generator
+from vlnkit.speaker.prompts import Prompt, describe_path, hide_label, show_label
 from vlnkit.speaker.reader import PathReader
+from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Instruction, Item
@@ -29,6 +31,7 @@ from vlnkit.world.target import Target
 
 USUAL_OBJECTS = 10
 SAMPLES_SHOWN = 4
+PROMPTS_READ = 2000  # enough to learn the words of prompts
 
 
 class Description(NamedTuple):
@@ -42,7 +45,8 @@ class Speaker(VLNModule):
     """Writes instructions for paths. :class:`~vlnkit.InstructionGAN` adds its training.
 
     Args:
-        generator: A Hugging Face causal language model, by name or folder.
+        generator: A Hugging Face causal language model, by name or folder. ``from-scratch`` is a small Llama with
+            random weights, which trains whole: quantisation, LoRA and checkpointing do not apply to it.
         generator_revision: Its commit on the Hub. Checkpoints record the one that was loaded.
         feature_size: The width of the view features.
         quantization: ``nf4`` holds the frozen bases in 4 bits. None holds them in full.
@@ -51,10 +55,19 @@ class Speaker(VLNModule):
         lora_alpha: The adapters' output is scaled by ``lora_alpha / lora_rank``.
         lora_dropout: Dropout on the adapters' input.
         gradient_checkpointing: Run each layer again in the backward pass instead of keeping its activations.
+        scratch_width: The width of a network from scratch, a multiple of 32.
+        scratch_layers: Its layers.
+        scratch_dropout: Dropout on what each of its blocks adds.
+        vocabulary_size: The most tokens that its vocabulary may have.
+        merges: That vocabulary. ``fit`` learns it from ``train_split``, and checkpoints record it.
+        feature_dropout: Dropout on the view features.
         most_objects: How many of the goal's objects the prompt names. By default 10 if training has object lists.
         turns: Tell the turn and the slope at each step, for left, right, up and down. Not in the paper.
         face_target: At the goal, look at the target instead of straight on. Not in the paper.
         goal_panorama: Add the mean of the goal's 36 views, and name the objects seen most in them. Not in the paper.
+        side_views: At each step, show the means of the views to the left, to the right and ahead. Not in the paper.
+        storey: Tell the goal's storey, which is worked out from the viewpoints' heights. Not in the paper.
+        copy_label: Write the target's label as one mark, so that a small model can say any. Not in the paper.
         max_tokens: Where instructions are cut.
         instructions_per_path: How many to predict. Validation scores the first.
         beams: The width of beam search. 1 is greedy.
@@ -73,11 +86,17 @@ class Speaker(VLNModule):
         "quantization",
         "lora_rank",
         "lora_alpha",
+        "scratch_width",
+        "scratch_layers",
+        "vocabulary_size",
         "feature_size",
         "most_objects",
         "turns",
         "face_target",
         "goal_panorama",
+        "side_views",
+        "storey",
+        "copy_label",
     )
 
     def __init__(
@@ -92,10 +111,19 @@ class Speaker(VLNModule):
         lora_alpha: float = 32.0,
         lora_dropout: float = 0.0,
         gradient_checkpointing: bool = True,
+        scratch_width: int = 128,
+        scratch_layers: int = 3,
+        scratch_dropout: float = 0.1,
+        vocabulary_size: int = 1024,
+        merges: list[str] | None = None,
+        feature_dropout: float = 0.0,
         most_objects: int | None = None,
         turns: bool = False,
         face_target: bool = False,
         goal_panorama: bool = False,
+        side_views: bool = False,
+        storey: bool = False,
+        copy_label: bool = False,
         max_tokens: int = 64,
         instructions_per_path: int = 1,
         beams: int = 1,
@@ -127,15 +155,47 @@ class Speaker(VLNModule):
             raise InputError("lora_rank=0 trains the whole base, which needs quantization=null and fp32 weights.")
         if min(settings.lora_rank, settings.most_objects or 0) < 0 or settings.max_tokens < 1:
             raise InputError("lora_rank and most_objects cannot be negative, and max_tokens must be at least 1.")
+        if min(settings.scratch_width, settings.scratch_layers) < 1 or settings.scratch_width % scratch.HEAD_WIDTH:
+            raise InputError(
+                f"scratch_width must be a multiple of {scratch.HEAD_WIDTH}, and scratch_layers at least 1."
+            )
+        if settings.vocabulary_size < len(scratch.ALPHABET):
+            raise InputError(f"vocabulary_size must be at least {len(scratch.ALPHABET)}, for the bytes, BOS and EOS.")
+        if not (0 <= settings.scratch_dropout < 1 and 0 <= settings.feature_dropout < 1):
+            raise InputError("scratch_dropout and feature_dropout are shares, from 0 to below 1.")
 
     def build_generator(self) -> Generator:
-        """Load the generator's base and give it adapters."""
-        base, tokenizer = self.load_base("generator")
-        return Generator(self.adapt(base), tokenizer, self.feature_size, self.settings.max_tokens)
+        """Load the generator's base and give it adapters, or build it from scratch."""
+        settings = self.settings
+        if settings.generator == SCRATCH:
+            model = self.small_llama(settings.vocabulary_size)
+            tokenizer = scratch.build_tokenizer(settings.merges or [])
+        else:
+            base, tokenizer = self.load_base("generator")
+            model = self.adapt(base)
+        return Generator(model, tokenizer, self.feature_size, settings.max_tokens, settings.feature_dropout)
+
+    def small_llama(self, vocabulary_size: int) -> Any:
+        """Build a language model with random weights."""
+        settings = self.settings
+        return scratch.build_llama(
+            vocabulary_size, settings.scratch_width, settings.scratch_layers, settings.scratch_dropout
+        )
+
+    def learn_vocabulary(self, items: Sequence[Item], scenes: Scenes) -> None:
+        """Give a generator from scratch its vocabulary, from these items' instructions and prompts. ``fit`` does so."""
+        said = [self._as_learnt(text, item) for item in items for text in item.references]
+        told = [prompt.text for prompt in self.prompts(items[:: 1 + len(items) // PROMPTS_READ], scenes)]
+        self.use_merges(scratch.learn_merges([*said, *told], self.settings.vocabulary_size))
+
+    def use_merges(self, merges: list[str] | None) -> None:
+        """Replace the vocabulary of a generator from scratch."""
+        self.settings.merges = merges
+        self.generator.use_tokenizer(scratch.build_tokenizer(merges or []))
 
     def base_name(self, network: str) -> str:
         """Give the name of a network's base. A folder's is made absolute, so that checkpoints load from anywhere."""
-        if (folder := Path(self.settings[network]).expanduser()).is_dir():
+        if self.settings[network] != SCRATCH and (folder := Path(self.settings[network]).expanduser()).is_dir():
             self.settings[network] = str(folder.resolve())
         return self.settings[network]
 
@@ -154,20 +214,22 @@ class Speaker(VLNModule):
         if settings.lora_rank:
             base = bases.add_adapters(base, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
         if settings.gradient_checkpointing:
-            base.activation_checkpointing_enable({"use_reentrant": False})
-            base.disable_input_require_grads()  # only the reentrant kind needs gradients for frozen embeddings
+            bases.recompute_layers(base)
         return base
 
     def build_prompt(self, item: Item, scenes: Scenes) -> Prompt:
         """Say what the networks are told about an item, whose instructions have been taken away."""
         settings = self.settings
-        return describe_path(
-            item, scenes, self._most_objects(scenes), settings.turns, settings.face_target, settings.goal_panorama
-        )
+        options = {name: settings[name] for name in ("turns", "face_target", "goal_panorama", "side_views", "storey")}
+        return describe_path(item, scenes, self._most_objects(scenes), **options)
 
     def prompts(self, items: Sequence[Item], scenes: Scenes) -> list[Prompt]:
         """Give each item's prompt."""
         return [self.build_prompt(_saying(item, []), scenes) for item in items]
+
+    def sentences(self, items: Sequence[Item], texts: Sequence[str]) -> Tensor:
+        """Give a text for each item in the generator's ids, as both networks read it, ``[batch, tokens]``."""
+        return self.generator.encode([self._as_learnt(text, item) for item, text in zip(items, texts, strict=True)])
 
     @memory_advice()
     def speak(self, items: Sequence[Item], scenes: Scenes, **decoding: Any) -> list[Item]:
@@ -176,7 +238,10 @@ class Speaker(VLNModule):
             return []
         self.check_scenes(scenes)
         written = self.generator.write(self.prompts(items, scenes), replace(self.decoding, **decoding))
-        return [_saying(item, texts) for item, texts in zip(items, written, strict=True)]
+        return [
+            _saying(item, [show_label(text, item) if self.settings.copy_label else text for text in texts])
+            for item, texts in zip(items, written, strict=True)
+        ]
 
     def describe(
         self, path: Sequence[str], scenes: Scenes, scan: str, heading: float = 0.0, target: str | None = None
@@ -207,6 +272,8 @@ class Speaker(VLNModule):
         if data := self.datamodule:
             if stage == "fit":
                 self.settings.most_objects = self._most_objects(data.scenes)
+                if self.settings.generator == SCRATCH and self.settings.merges is None:
+                    self.learn_vocabulary(data.items(data.train_split), data.scenes)
             # A prompt for each house, so that one which lacks an input fails now and not at the first validation.
             one_each = {item.scan: item for split in data.splits(stage) for item in data.items(split)}
             self.prompts(list(one_each.values()), data.scenes)
@@ -265,6 +332,12 @@ class Speaker(VLNModule):
                 f"The checkpoint's {network} was trained on {was} at revision {was_at}, not on {name} at {revision}. "
                 f"Set {network} and {network}_revision as they were."
             )
+        if (name == SCRATCH) != (was == SCRATCH):
+            raise InputError(f"The checkpoint's {network} is {was}, not {name}. Set {network} as it was.")
+        if name == SCRATCH:
+            if network == "generator" and stored["merges"] != self.settings.merges:
+                self.use_merges(stored["merges"])  # the weights mean nothing under another vocabulary
+            return
         for setting in ("lora_rank", "lora_alpha"):
             if stored[setting] != self.settings[setting]:
                 raise InputError(f"The checkpoint was trained with {setting}={stored[setting]}. Set it so here too.")
@@ -305,6 +378,9 @@ class Speaker(VLNModule):
         speaker = cls(**pretrained.read_card(folder).settings | settings)
         speaker.load_weights(folder)
         return speaker.eval()
+
+    def _as_learnt(self, text: str, item: Item) -> str:
+        return hide_label(text, item) if self.settings.copy_label else text
 
     def _most_objects(self, scenes: Scenes) -> int:
         if self.settings.most_objects is None:

@@ -11,6 +11,7 @@ from vlnkit.disk import PathLike, Stamped, atomic, read_stored, require_unused, 
 from vlnkit.errors import MissingFileError
 from vlnkit.speaker.bases import load_base
 from vlnkit.speaker.generator import Generator
+from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.training.checkpoints import read_weights
 from vlnkit.training.provenance import Sources
 
@@ -30,7 +31,7 @@ def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any
     require_unused(folder)
     with atomic(folder) as staged:
         # Left to decide about the embeddings, PEFT would ask the Hub.
-        generator.model.save_pretrained(staged, **({"save_embedding_layers": False} if settings["lora_rank"] else {}))
+        generator.model.save_pretrained(staged, **({"save_embedding_layers": False} if _adapted(settings) else {}))
         generator.tokenizer.save_pretrained(staged)
         save_file(generator.projection.state_dict(), staged / PROJECTION)
         write_json(staged / CARD, Card(FORMAT_VERSION, settings, features))
@@ -51,17 +52,21 @@ def find_folder(name: PathLike, revision: str | None = None) -> Path:
 def read_card(folder: Path) -> Card:
     """Read what a folder says about its generator. One that was trained whole is its own base."""
     card = read_stored(folder / CARD, Card, "speaker's settings file", FORMAT_VERSION)
-    if not card.settings.get("lora_rank"):
+    if not _adapted(card.settings) and card.settings.get("generator") != SCRATCH:
         card.settings |= {"generator": str(folder), "generator_revision": None}
     return card
 
 
 def read_generator(folder: Path) -> dict[str, Tensor]:
     """Give the folder's weights under the names of :meth:`Generator.trained_weights`."""
-    if read_card(folder).settings["lora_rank"]:
+    if _adapted(read_card(folder).settings):
         adapter = read_weights(folder / ADAPTER).items()  # PEFT's files leave out the adapter's name
         model = {f"{name.removesuffix('.weight')}.default.weight": tensor for name, tensor in adapter}
     else:
         model = dict(load_base(str(folder), None, None).named_parameters())
     parts = {"model": model, "projection": read_weights(folder / PROJECTION)}
     return {f"{part}.{name}": tensor for part, weights in parts.items() for name, tensor in weights.items()}
+
+
+def _adapted(settings: dict[str, Any]) -> bool:
+    return bool(settings.get("lora_rank")) and settings.get("generator") != SCRATCH

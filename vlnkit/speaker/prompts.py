@@ -1,17 +1,24 @@
 """What the speaker is told about a path. It never includes the reference text."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
 from vlnkit.world.episode import Item
-from vlnkit.world.geometry import VIEWS, angle_features, direction, nearest_view
+from vlnkit.world.geometry import COLUMNS, ROWS, VIEWS, angle_features, direction, nearest_view
+from vlnkit.world.house import House
 
 CUES = 5
+LABEL = "@"  # stands for the target's label in a sentence, under copy_label
+SIDES = (-3, 3)  # in columns of the panorama: left and right
+# A floor is a height that FLOOR_VIEWPOINTS share to within FLOOR_BAND metres, over FLOOR_GAP from a fuller one.
+FLOOR_BAND, FLOOR_GAP, FLOOR_VIEWPOINTS = 0.5, 2.1, 2
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class Prompt:
     Attributes:
         views: A row of features for each view, ``[views, feature_size]``.
         cues: The sine and cosine of the turn and of the slope at each view (zeros where they are not told), and
-            1 for a row that sums up a whole panorama, ``[views, 5]``.
+            1 for a row that sums up a side or a whole panorama, ``[views, 5]``.
         text: The target's label and the objects at the goal. It may be empty.
     """
 
@@ -37,6 +44,8 @@ def describe_path(
     turns: bool = False,
     face_target: bool = False,
     goal_panorama: bool = False,
+    side_views: bool = False,
+    storey: bool = False,
 ) -> Prompt:
     """Give the frontal view at each step, the target's label, and the objects in the last view (AIGeN-Llama, eq. 1).
 
@@ -56,17 +65,43 @@ def describe_path(
     if last:
         frontal[-1] = nearest_view(*last)
 
-    views = [scenes.views(item.scan, viewpoint)[view] for viewpoint, view in zip(item.path, frontal, strict=True)]
-    cues = np.zeros((len(views) + goal_panorama, CUES), np.float32)
+    panoramas = np.stack([scenes.views(item.scan, viewpoint) for viewpoint in item.path], dtype=np.float32)
+    views, cues = panoramas[np.arange(len(frontal)), frontal], np.zeros((len(frontal), CUES), np.float32)
     if turns:
-        cues[: len(views), :4] = angle_features(headings, slopes, nearest_view(arrivals))
+        cues[:, :4] = angle_features(headings, slopes, nearest_view(arrivals))
+    if side_views:
+        views, cues = _with_sides(panoramas, frontal, cues)
     if goal_panorama:
-        views.append(scenes.views(item.scan, item.path[-1]).mean(axis=0, dtype=np.float32))
-        cues[-1, -1] = 1
+        views, cues = np.vstack([views, panoramas[-1].mean(axis=0)]), np.vstack([cues, _summary_cue(0)])
 
     objects = _commonest_objects(item, scenes, range(VIEWS) if goal_panorama else frontal[-1:].tolist(), most_objects)
     label = f" {item.target.name}:" if item.target and item.target.name else ""
-    return Prompt(np.stack(views, dtype=np.float32), cues, label + ",".join(f" {name}" for name in objects))
+    text = label + ",".join(f" {name}" for name in objects)
+    return Prompt(views, cues, _name_storey(item, house) + text if storey else text)
+
+
+@lru_cache(maxsize=1024)
+def floor_heights(house: House) -> np.ndarray:
+    """Give the camera's height on each of a house's floors, from the lowest up."""
+    heights, floors = house.positions[:, 2], list[float]()
+    while len(heights):
+        sharing = (abs(heights[:, None] - heights) < FLOOR_BAND).sum(axis=1)
+        if floors and sharing.max() < FLOOR_VIEWPOINTS:
+            break
+        floors.append(heights[sharing.argmax()])
+        heights = heights[abs(heights - floors[-1]) > FLOOR_GAP]
+    return np.sort(floors)
+
+
+def hide_label(text: str, item: Item) -> str:
+    """Put a mark wherever a sentence has the target's label, which may keep a plural's ending."""
+    name = item.target and item.target.name
+    return re.sub(rf"(?<!\w){re.escape(name)}(?=(?:e?s)?\b)", LABEL, text, flags=re.IGNORECASE) if name else text
+
+
+def show_label(text: str, item: Item) -> str:
+    """Undo :func:`hide_label`."""
+    return text.replace(LABEL, (item.target and item.target.name) or "object")
 
 
 def shuffle_paths(items: Sequence[Item], seed: int = 0) -> list[Item]:
@@ -79,6 +114,25 @@ def shuffle_paths(items: Sequence[Item], seed: int = 0) -> list[Item]:
         replace(item, scan=other.scan, path=other.path, heading=other.heading)
         for item, other in zip(items, others, strict=True)
     ]
+
+
+def _with_sides(panoramas: np.ndarray, frontal: np.ndarray, cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give three rows for each step: the means of the nine views to the left, to the right and ahead."""
+    columns = panoramas.reshape(len(panoramas), ROWS, COLUMNS, -1).mean(axis=1)
+    seen = (frontal[:, None, None] + np.array([*SIDES, 0])[:, None] + [-1, 0, 1]) % COLUMNS
+    views = columns[np.arange(len(columns))[:, None, None], seen].mean(axis=2)
+    sides = [np.tile(_summary_cue(np.sign(side)), (len(cues), 1)) for side in SIDES]
+    return views.reshape(-1, views.shape[-1]), np.stack([*sides, cues], axis=1).reshape(-1, CUES)
+
+
+def _summary_cue(turn_sine: float) -> np.ndarray:
+    return np.array([turn_sine, 0, 0, 0, 1], np.float32)
+
+
+def _name_storey(item: Item, house: House) -> str:
+    floors = floor_heights(house)
+    start, goal = (1 + abs(floors - house.positions[house.index(item.path[end]), 2]).argmin() for end in (0, -1))
+    return f" {['down', 'on', 'up'][1 + np.sign(goal - start)]} level {goal} of {len(floors)}"
 
 
 def _target_direction(item: Item, scenes: Scenes) -> tuple[float, float] | None:

@@ -1,6 +1,7 @@
 """What the generator and the discriminator share: a language model that reads a path before a sentence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,22 +10,26 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from vlnkit.hardware import reused_casts, steady_attention
 from vlnkit.speaker.prompts import CUES, Prompt
+
+POSITIONS_IN_A_GROUP = 400
 
 
 class ViewProjection(nn.Module):
     """Turns views into vectors that are, at first, as long as the model's word embeddings."""
 
-    def __init__(self, feature_size: int, words: Tensor) -> None:
+    def __init__(self, feature_size: int, words: Tensor, dropout: float = 0.0) -> None:
         super().__init__()
         width = words.shape[1]
+        self.dropout = nn.Dropout(dropout)
         self.features = nn.Linear(feature_size, width)
         self.cues = nn.Linear(CUES, width, bias=False)
         self.gain = nn.Parameter(torch.full((width,), words.std().item()))
 
     def forward(self, views: Tensor, cues: Tensor) -> Tensor:
         """Map ``[views, feature_size]`` and ``[views, 5]`` to ``[views, width]``."""
-        mixed = self.features(functional.layer_norm(views, views.shape[-1:])) + self.cues(cues)
+        mixed = self.features(self.dropout(functional.layer_norm(views, views.shape[-1:]))) + self.cues(cues)
         return functional.rms_norm(mixed.float(), self.gain.shape, self.gain)
 
 
@@ -35,12 +40,13 @@ class PathReader(nn.Module):
         model: A Hugging Face model, with or without adapters. What requires a gradient now is what trains.
         tokenizer: Its tokenizer.
         feature_size: The width of the view features.
+        feature_dropout: The share of them that training drops.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, feature_size: int) -> None:
+    def __init__(self, model: Any, tokenizer: Any, feature_size: int, feature_dropout: float = 0.0) -> None:
         super().__init__()
         self.model, self.tokenizer = model, tokenizer
-        self.projection = ViewProjection(feature_size, self.words.weight).to(self.device)
+        self.projection = ViewProjection(feature_size, self.words.weight, feature_dropout).to(self.device)
         self._frozen = {f"model.{name}" for name, weight in model.named_parameters() if not weight.requires_grad}
 
     @property
@@ -57,34 +63,63 @@ class PathReader(nn.Module):
         """Give everything but the frozen base."""
         return {name: weight for name, weight in self.named_parameters() if name not in self._frozen}
 
-    def embed_prompts(self, prompts: Sequence[Prompt]) -> list[Tensor]:
-        """Give each prompt's input vectors, ``[its length, width]``."""
+    def embed_prompts(self, prompts: Sequence[Prompt]) -> tuple[Tensor, list[np.ndarray]]:
+        """Give all prompts' input vectors as one table, ``[positions, width]``, and each prompt's rows in it."""
         views = torch.as_tensor(np.concatenate([prompt.views for prompt in prompts]), device=self.device)
         cues = torch.as_tensor(np.concatenate([prompt.cues for prompt in prompts]), device=self.device)
-        seen = self.projection(views, cues).to(self.words.weight.dtype).split([len(each.views) for each in prompts])
         start = self.tokenizer.eos_token_id if self.tokenizer.bos_token_id is None else self.tokenizer.bos_token_id
         texts = [[*ids, start] for ids in encode(self.tokenizer, [prompt.text for prompt in prompts])]
-        ids = torch.tensor([token for text in texts for token in text], device=self.device)
-        read = self.words(ids).split([len(text) for text in texts])
-        return [torch.cat(parts) for parts in zip(seen, read, strict=True)]
+        read = self.words(torch.tensor([token for text in texts for token in text], device=self.device))
+        seen_at = _runs([len(prompt.views) for prompt in prompts])
+        read_at = _runs([len(text) for text in texts], first=len(views))
+        table = torch.cat([self.projection(views, cues).to(read.dtype), read])
+        return table, [np.concatenate(parts) for parts in zip(seen_at, read_at, strict=True)]
 
-    def join(self, prompts: Sequence[Prompt], sentences: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Put each sentence's vectors straight after its prompt's.
+    def join(
+        self, prompts: Sequence[Prompt], sentences: Tensor, lengths: Sequence[int]
+    ) -> Iterator[tuple[list[int], Tensor, list[int]]]:
+        """Put each sentence's vectors straight after its prompt's, in groups of rows that are about equally long.
 
         Padding comes last, where a causal model cannot see it, so no attention mask is needed.
 
         Args:
             prompts: One for each sentence.
             sentences: Embedded tokens, ``[batch, tokens, width]``.
-            lengths: How many of each row's tokens to keep, ``[batch]``.
+            lengths: How many of each row's tokens to keep.
 
-        Returns:
-            The model's input, ``[batch, positions, width]``, and the position of each row's BOS, ``[batch]``.
+        Yields:
+            A group's rows of the batch, their input, ``[rows, positions, width]``, and the position of each one's BOS.
         """
-        heads = self.embed_prompts(prompts)
-        parts = zip(heads, sentences.to(heads[0].dtype), lengths.tolist(), strict=True)
-        rows = [torch.cat([head, sentence[:length]]) for head, sentence, length in parts]
-        return pad_sequence(rows, batch_first=True), lengths.new_tensor([len(head) - 1 for head in heads])
+        table, heads = self.embed_prompts(prompts)
+        firsts = len(table) + sentences.shape[1] * np.arange(len(heads))
+        places = [
+            np.append(head, first + np.arange(length))
+            for head, first, length in zip(heads, firsts, lengths, strict=True)
+        ]
+        table = torch.cat([table, sentences.flatten(0, 1).to(table.dtype)])
+        # A CPU pays for padding, and a GPU for each call.
+        groups = max(1, sum(map(len, places)) // POSITIONS_IN_A_GROUP) if self.device.type == "cpu" else 1
+        order = np.argsort([len(row) for row in places], kind="stable")
+        for rows in np.array_split(order, min(groups, len(order))):
+            index = pad_sequence([torch.from_numpy(places[row]) for row in rows], batch_first=True)
+            yield rows.tolist(), functional.embedding(index.to(self.device), table), [len(heads[r]) - 1 for r in rows]
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Switch gradients and a network's dropout off."""
+    training = network.training
+    network.eval()
+    try:
+        with torch.no_grad(), reused_casts(), steady_attention():
+            yield
+    finally:
+        network.train(training)
+
+
+def _runs(lengths: Sequence[int], first: int = 0) -> list[np.ndarray]:
+    """Cut the numbers from ``first`` on into runs of these lengths."""
+    return np.split(first + np.arange(sum(lengths)), np.cumsum(lengths[:-1], dtype=int))
 
 
 def encode(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
