@@ -1,4 +1,4 @@
-"""Top-down maps and the HTML report."""
+"""Figures for papers and notebooks, and the HTML report."""
 
 import lazy_loader
 

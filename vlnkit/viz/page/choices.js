@@ -1,0 +1,105 @@
+// One step of a walk: what the agent saw there, where it could go, and what it thought of each.
+
+const UNLIKELY = 0.01; // places further off than a neighbour are listed from this probability
+const PANORAMA_WIDTH = 1000; // pixels for a full turn
+const STOP = -1;
+
+function momentOf(episode, walk, wantedStep) {
+  const { viewpoints } = episode.house;
+  const step = Math.min(wantedStep, walk.path.length - 1);
+  const row = walk.path[step];
+  const here = viewpoints[row];
+  const facing = step ? bearing(viewpoints[walk.path[step - 1]], here) : (episode.heading * 180) / Math.PI;
+  const turn = walk.decisions.findLastIndex(([at]) => at === step);
+  const [, stop, moves = [], shares] = walk.decisions[turn] ?? [];
+  const probabilities = new Map([[STOP, stop], ...moves.map((move, place) => [move, shares[place]])]);
+  // A decision may aim several hops away. After its last one, an agent stops or goes back to do so.
+  const nextStep = turn < 0 ? step + 1 : walk.decisions[turn + 1]?.[0];
+  const taken = walk.path[nextStep] ?? (moves.includes(walk.path.at(-1)) ? walk.path.at(-1) : STOP);
+
+  const likely = moves.filter((move) => probabilities.get(move) >= UNLIKELY);
+  const listed = new Set([...here.neighbours, ...likely, taken, ...(turn < 0 ? [] : [STOP])]);
+  const choices = [...listed]
+    .map((choice) => ({ row: choice, probability: probabilities.get(choice), taken: choice === taken }))
+    .sort((one, other) => (other.probability ?? -1) - (one.probability ?? -1) || other.taken - one.taken);
+  choices.filter((choice) => choice.row !== STOP).forEach((choice, place) => (choice.number = place + 1));
+  const others = moves.filter((move) => !listed.has(move)).map((move) => probabilities.get(move));
+  return { step, row, here, facing, choices, others, decided: turn >= 0 };
+}
+
+function turnWords(angle) {
+  const degrees = Math.round(wrapDegrees(angle));
+  return Math.abs(degrees) < 10 ? "Ahead" : `${Math.abs(degrees)}° ${degrees < 0 ? "left" : "right"}`;
+}
+
+function percent(probability) {
+  return `${(100 * probability).toFixed(1)}%`;
+}
+
+function describeChoice(episode, walk, { here, row: hereRow, facing, step }, row) {
+  if (row === STOP) return { words: "Stop", marks: [episode.goals.includes(hereRow) && "goal"] };
+  const there = episode.house.viewpoints[row];
+  const offset = there.position.map((value, axis) => value - here.position[axis]);
+  const climb = Math.abs(offset[2]) > 0.5 ? (offset[2] > 0 ? ", up" : ", down") : "";
+  const view = here.views[here.neighbours.indexOf(row)];
+  return {
+    words: `${turnWords(bearing(here, there) - facing)}, ${Math.hypot(...offset).toFixed(1)} m${climb}`,
+    marks: [episode.reference.includes(row) && "reference", walk.path.slice(0, step).includes(row) && "visited"],
+    caption: view === undefined ? "Not a neighbour: seen earlier in the walk" : here.captions?.[view],
+  };
+}
+
+function drawChoices(episode, walk, moment) {
+  const items = moment.choices.map(({ row, number, probability, taken }) => {
+    const { words, marks, caption } = describeChoice(episode, walk, moment, row);
+    return html(
+      "li",
+      { class: taken ? "taken" : undefined, style: `--share: ${probability ?? 0}` },
+      html("span", { class: "pin", title: episode.house.viewpoints[row]?.id }, number ?? "■"),
+      html(
+        "span",
+        { class: "what" },
+        html("span", { class: "words" }, words),
+        [taken && "taken", ...marks].map((mark) => mark && [" ", html("span", { class: `mark ${mark}` }, mark)]),
+        caption && html("span", { class: "caption" }, caption),
+      ),
+      probability !== undefined && html("span", { class: "share" }, percent(probability)),
+    );
+  });
+  const { others, decided, step } = moment;
+  const rest = percent(others.reduce((sum, probability) => sum + probability, 0));
+  const returning = walk.decisions.length > 0 && step > walk.decisions.at(-1)[0];
+  const passing = returning ? "the way back to where it was likeliest to stop" : "the way to a place chosen earlier";
+  return [
+    html("ol", { class: "choices" }, items),
+    others.length > 0 && html("p", { class: "aside" }, `Other places on its map (${others.length}): ${rest}`),
+    walk.decisions.length > 0 && !decided && html("p", { class: "aside" }, `No decision here: this is ${passing}.`),
+  ];
+}
+
+// A full turn, with the way that the agent faces in the middle. The picture begins at heading -15 degrees.
+function drawPanorama(episode, { here, facing, choices }) {
+  if (!here.picture) return data.hasPictures && html("p", { class: "aside" }, "No picture of this viewpoint.");
+  const left = (heading) => ((wrapDegrees(heading - facing) + 180) / 360) * PANORAMA_WIDTH;
+  const pins = choices
+    .filter(({ row }) => here.neighbours.includes(row))
+    .map(({ row, number, taken }) => {
+      const style = `left: ${left(bearing(here, episode.house.viewpoints[row]))}px`;
+      return html("span", { class: taken ? "pin taken" : "pin", style }, number);
+    });
+  const style = `width: ${PANORAMA_WIDTH}px; background-image: url(${here.picture}); background-position-x: ${left(-15)}px`;
+  return html("div", { class: "panorama", tabindex: 0, "aria-label": "Panorama" }, html("div", { style }, pins));
+}
+
+function drawCaptions({ here, facing }, { open, toggle }) {
+  if (!here.captions) return null;
+  const ahead = Math.round(facing / 30);
+  const rows = Array.from({ length: 12 }, (_, turn) => {
+    const column = (((ahead + turn) % 12) + 12) % 12;
+    const cells = [24, 12, 0].map((first) => html("td", {}, here.captions[first + column]));
+    return html("tr", {}, html("th", {}, turnWords(30 * turn)), cells);
+  });
+  const headings = html("tr", {}, ["", "Up", "Level", "Down"].map((name) => html("th", {}, name)));
+  const summary = html("summary", { "data-focus": "captions" }, "Captions of all 36 views");
+  return html("details", { open: open ? "" : undefined, toggle }, summary, html("table", {}, headings, rows));
+}
