@@ -98,3 +98,25 @@ def test_a_third_partys_run_gets_the_scores_that_it_logged(real_root, capsys):
     main(["score", str(file), "--root", str(real_root), "--partial"])
     logged = "episodes 100 tl 18.35 ne 7.46 osr 46.00 sr 21.00 spl 13.78 ndtw 32.82 sdtw 14.81 cls 32.82"
     assert capsys.readouterr().out.split() == logged.split()
+
+
+def test_two_files_are_compared(run, tmp_path):
+    better = save(tmp_path / "better.json", [WALKS[0], WALKS[0] | {"instr_id": "5_1"}])
+    scores = json.loads(run(WALKS, better, "--json").out)
+    assert [scores[f"{field}/sr"] for field in ("a", "b", "difference", "low", "high")] == [50, 100, 50, 0, 100]
+    assert scores["episodes"] == 2 and "pre_explored" not in scores and "a_std/sr" not in scores
+    rows = [line.split() for line in run(WALKS, better).out.splitlines()]
+    assert ["sr", "50.00", "100.00", "+50.00", "+0.00", "to", "+100.00"] in rows
+
+    seeds = json.loads(run(WALKS, better, "--against", better, "--json").out)
+    assert (seeds["a/sr"], seeds["b/sr"]) == (75, 100)
+    subset = run(WALKS[1:], better, "--partial", "--json")
+    assert json.loads(subset.out)["difference/sr"] == 100 and "1 of 2 ids" in subset.err
+
+
+def test_pre_exploration_is_shown(run, tmp_path):
+    marked = [WALKS[0] | {"pre_explored": True}, WALKS[1]]
+    for options in ([], [save(tmp_path / "plain.json", WALKS)]):
+        printed = run(marked, *options, "--json")
+        assert json.loads(printed.out)["pre_explored"] == 1 and "Pre-explored: 1 of 2" in printed.err
+    assert "walks.json" in printed.err and "plain.json" not in printed.err

@@ -65,3 +65,9 @@ def test_a_fault_gives_a_message(run, capsys, text, message):
     with pytest.raises(SystemExit, match="1"):
         run(text)
     assert message in capsys.readouterr().err
+
+
+def test_two_files_are_compared_by_id(run, tmp_path):
+    exact = save(tmp_path / "exact.json", dict(reversed(TEXTS.items())))
+    scores = run(json.dumps(TEXTS | {"1_5": "Nothing alike"}), str(exact))
+    assert [scores[f"{field}/cider"] for field in ("a", "b", "difference")] == pytest.approx([20 / 3, 10, 10 / 3])

@@ -2,10 +2,12 @@
 
 from typing import get_args
 
+from vlnkit.cli.comparing import common_ids, parse_sides, print_comparison
 from vlnkit.cli.options import print_scores, root_and_split, scoring_parser
 from vlnkit.errors import InputError
 from vlnkit.files.root import require_answers
 from vlnkit.files.sentences import read_sentences
+from vlnkit.metrics.comparison import compare_instructions
 from vlnkit.metrics.instructions import DEFAULT_METRICS, METRICS, Grouping, group_references, score_instructions
 
 
@@ -26,15 +28,22 @@ def main(arguments: list[str]) -> None:
         default="item",
         help="compare with the item's own instructions (default), or with those of every item on its path",
     )
-    options = parser.parse_args(arguments)
+    options = parse_sides(parser, arguments)
+    if options.b and options.metrics != DEFAULT_METRICS:
+        parser.error("a comparison gives rouge_l and cider, which are means over items; leave out --metrics")
 
     root, split = root_and_split(options)
     items = root.annotations(split)
     require_answers(items, split)
-    sentences = read_sentences(options.file, items, options.partial)
-    references = group_references(items, options.references)
-    if silent := next((name for name in sentences if not references[name]), None):
+    runs = {file: read_sentences(file, items, options.partial) for file in options.a + options.b}
+    common, by_id = common_ids(runs.values()), group_references(items, options.references)
+    names = [name for name in by_id if name in common]
+    if silent := next((name for name in names if not by_id[name]), None):
         raise InputError(f"{split}: item {silent} has no instruction text to compare with.")
-    metrics = ",".join(options.metrics).lower().replace(",", " ").split()
-    scores = score_instructions(list(sentences.values()), [references[name] for name in sentences], metrics)
-    print_scores({"episodes": len(sentences)} | scores, options.json, decimals=4)
+    a, b = ([[runs[file][name] for name in names] for file in side] for side in (options.a, options.b))
+    references = [by_id[name] for name in names]
+    if b:
+        print_comparison(compare_instructions(a, b, references, options.seed), options, decimals=4)
+        return
+    scores = score_instructions(a[0], references, ",".join(options.metrics).lower().replace(",", " ").split())
+    print_scores({"episodes": len(names)} | scores, options.json, decimals=4)

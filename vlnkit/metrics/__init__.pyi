@@ -1,3 +1,6 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare_instructions as compare_instructions
+from .comparison import compare_trajectories as compare_trajectories
 from .instructions import score_instructions as score_instructions
 from .modules import InstructionScores as InstructionScores
 from .modules import NavigationScores as NavigationScores

@@ -1,11 +1,11 @@
-"""Scores for generated instructions, from pycocoevalcap's scorers over a whole corpus."""
+"""Scores for generated instructions, over a whole corpus."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Literal
 
 from vlnkit.errors import InputError, some
-from vlnkit.metrics import java
+from vlnkit.metrics.overlap import Corpus
 from vlnkit.metrics.tokenizer import tokenize
 from vlnkit.world.episode import Item
 
@@ -18,35 +18,39 @@ def score_instructions(
     sentences: Sequence[str], references: Sequence[Sequence[str]], metrics: Collection[str] = DEFAULT_METRICS
 ) -> dict[str, float]:
     """Score raw sentences against their raw references, on pycocoevalcap's scale (CIDEr up to 10, the rest to 1)."""
-    from pycocoevalcap.bleu.bleu import Bleu
-    from pycocoevalcap.cider.cider import Cider
-    from pycocoevalcap.rouge.rouge import Rouge
+    corpus, scores = tokenized_corpus(sentences, references, metrics), {}
+    if "bleu" in metrics:
+        scores |= {f"bleu_{order}": value for order, value in enumerate(corpus.bleu(), start=1)}
+    if "meteor" in metrics:
+        scores["meteor"] = _with_java("meteor", corpus)
+    if "rouge_l" in metrics:
+        scores["rouge_l"] = float(corpus.rouge_l().mean())
+    if "cider" in metrics:
+        scores["cider"] = float(corpus.cider().mean())
+    if "spice" in metrics:
+        scores["spice"] = _with_java("spice", corpus)
+    return scores
 
+
+def tokenized_corpus(sentences: Sequence[str], references: Sequence[Sequence[str]], metrics: Collection[str]) -> Corpus:
+    """Tokenise raw sentences and references, unless ``metrics`` cannot score them."""
     if unknown := set(metrics) - set(METRICS):
         raise InputError(f"Unknown metrics: {some(sorted(unknown))}. Choose from {', '.join(METRICS)}.")
-    if not references or not all(references):
+    if not references or not all(references) or len(sentences) != len(references):
         raise InputError("Every sentence needs at least one reference instruction to be scored against.")
     if "cider" in metrics and len(sentences) < 2:
         raise InputError(
             "CIDEr needs a corpus: it weighs n-grams by how rare they are across items, so a single item always "
             "scores 0. Score several items together, or leave cider out of the metrics."
         )
-    written, expected = {}, {}
-    for row, (sentence, texts) in enumerate(zip(sentences, references, strict=True)):
-        written[row], expected[row] = [tokenize(sentence)], [tokenize(text) for text in texts]
-    scores: dict[str, float] = {}
-    if "bleu" in metrics:
-        bleu = Bleu(4).compute_score(expected, written, verbose=0)[0]
-        scores |= {f"bleu_{order}": value for order, value in enumerate(bleu, start=1)}
-    if "meteor" in metrics:
-        scores["meteor"] = java.meteor(expected, written)
-    if "rouge_l" in metrics:
-        scores["rouge_l"] = Rouge().compute_score(expected, written)[0]
-    if "cider" in metrics:
-        scores["cider"] = Cider().compute_score(expected, written)[0]
-    if "spice" in metrics:
-        scores["spice"] = java.spice(expected, written)
-    return {name: float(value) for name, value in scores.items()}
+    return Corpus(list(map(tokenize, sentences)), [list(map(tokenize, texts)) for texts in references])
+
+
+def _with_java(name: str, corpus: Corpus) -> float:
+    from vlnkit.metrics import java
+
+    written = {row: [sentence] for row, sentence in enumerate(corpus.sentences)}
+    return float(getattr(java, name)(dict(enumerate(corpus.references)), written))
 
 
 def check_metrics(metrics: Collection[str]) -> None:

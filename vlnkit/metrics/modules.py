@@ -10,23 +10,25 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from vlnkit.metrics.instructions import DEFAULT_METRICS, diversity, score_instructions
-from vlnkit.metrics.navigation import SCORE_NAMES, SplLength, score_trajectory
+from vlnkit.metrics.navigation import SCORE_NAMES, SplLength, pre_exploration, score_trajectory
 from vlnkit.world.episode import Episode, Task, Trajectory
 from vlnkit.world.house import House
 
 
 class NavigationScores(Metric):
-    """The means of :func:`~vlnkit.metrics.score_trajectory`, and the number of ``episodes``."""
+    """The means of :func:`~vlnkit.metrics.score_trajectory`, and counts of ``episodes`` and any ``pre_explored``."""
 
     full_state_update = False
     totals: Tensor
     episodes: Tensor
+    pre_explored: Tensor
 
     def __init__(self, task: Task = "r2r", spl_length: SplLength = "shortest", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.names, self.spl_length = SCORE_NAMES[task], spl_length
         self.add_state("totals", torch.zeros(len(self.names), dtype=torch.float64), dist_reduce_fx="sum")
-        self.add_state("episodes", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+        for count in ("episodes", "pre_explored"):
+            self.add_state(count, torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(
         self, trajectories: Sequence[Trajectory], episodes: Sequence[Episode], houses: Mapping[str, House]
@@ -36,10 +38,14 @@ class NavigationScores(Metric):
         rows = [score_trajectory(walk, episode, houses[episode.item.scan], self.spl_length) for walk, episode in pairs]
         self.totals += self.totals.new_tensor([sum(row[name] for row in rows) for name in self.names])
         self.episodes += len(rows)
+        self.pre_explored += sum(walk.pre_explored for walk in trajectories)
 
     def compute(self) -> dict[str, Tensor]:
         """Give the scores of everything added."""
-        return {"episodes": self.episodes} | dict(zip(self.names, self.totals / self.episodes, strict=True))
+        scores = {"episodes": self.episodes} | dict(zip(self.names, self.totals / self.episodes, strict=True))
+        quiet = torch.distributed.is_initialized() and torch.distributed.get_rank() > 0
+        marks = pre_exploration(int(self.pre_explored), int(self.episodes), quiet)
+        return scores | dict.fromkeys(marks, self.pre_explored)
 
 
 class InstructionScores(Metric):

@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from vlnkit.errors import InputError, some
+from vlnkit.progress import say
 from vlnkit.world.episode import Episode, Task, Trajectory
 from vlnkit.world.house import House
 
@@ -75,11 +77,36 @@ def score_trajectories(
     houses: Mapping[str, House],
     spl_length: SplLength = "shortest",
 ) -> dict[str, float]:
-    """Average :func:`score_trajectory` over trajectories, each matched to its episode by id."""
+    """Average :func:`score_trajectory` over trajectories, each matched to its episode by id.
+
+    If any are marked ``pre_explored``, that key gives their number, and a message says what it means.
+    """
+    rows = score_each(trajectories, episodes, houses, spl_length)
+    means = {name: math.fsum(row[name] for row in rows) / len(rows) for name in rows[0]}
+    return {"episodes": len(rows), **means, **pre_exploration(sum(one.pre_explored for one in trajectories), len(rows))}
+
+
+def score_each(
+    trajectories: Sequence[Trajectory], episodes: Sequence[Episode], houses: Mapping[str, House], spl_length: SplLength
+) -> list[dict[str, float]]:
+    """Give each trajectory's scores."""
     by_id = {episode.instr_id: episode for episode in episodes}
-    pairs = [(trajectory, by_id[trajectory.instr_id]) for trajectory in trajectories]
-    rows = [score_trajectory(walk, episode, houses[episode.item.scan], spl_length) for walk, episode in pairs]
-    return {"episodes": len(rows)} | {name: math.fsum(row[name] for row in rows) / len(rows) for name in rows[0]}
+    if unknown := [walk.instr_id for walk in trajectories if walk.instr_id not in by_id]:
+        raise InputError(f"There are no episodes for the trajectories {some(unknown)}. Check the task and the split.")
+    if not trajectories:
+        raise InputError("There are no trajectories to score.")
+    pairs = ((walk, by_id[walk.instr_id]) for walk in trajectories)
+    return [score_trajectory(walk, episode, houses[episode.item.scan], spl_length) for walk, episode in pairs]
+
+
+def pre_exploration(marked: int, episodes: int, quiet: bool = False) -> dict[str, int]:
+    """Give the key that marks scores in pre-explored houses, and say what it means. Nothing if there are none."""
+    if marked and not quiet:
+        say(
+            f"Pre-explored: {marked:,} of {episodes:,} episodes are in held-out houses in which the agent trained on "
+            "generated paths. Do not set these scores beside those of agents that never saw the houses."
+        )
+    return {"pre_explored": marked} if marked else {}
 
 
 def dynamic_time_warping(costs: np.ndarray) -> float:

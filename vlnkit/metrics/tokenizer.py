@@ -1,6 +1,7 @@
 """The tokens that pycocoevalcap gets from Stanford's PTBTokenizer, without Java."""
 
 import re
+from functools import lru_cache
 
 from vlnkit.errors import InputError
 
@@ -32,7 +33,7 @@ _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2026", "''\"\
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _PUNCTUATION = re.compile(r"""['"`?!,:;]|\.+|-+""")
 _SENTENCE_STARTS = re.compile(
-    r"(?<=\b[A-Za-z])\.(?=\s+(?:A|About|After|An|As|At|But|He|Her|Here|However|If|In|It|Last|Many|More|Now|Once|One"
+    r"\.(?<=\b[A-Za-z]\.)(?=\s+(?:A|About|After|An|As|At|But|He|Her|Here|However|If|In|It|Last|Many|More|Now|Once|One"
     r"|Other|Our|She|Since|So|Some|Such|That|The|Their|Then|There|These|They|This|We|When|While|What|Yet|You)\s)"
 )
 
@@ -45,9 +46,13 @@ def tokenize(sentence: str) -> str:
             f"The limit is {MOST_CHARACTERS:,}."
         )
     # After a single letter, a full stop ends the sentence only if a common first word follows.
-    text = _SENTENCE_STARTS.sub(" ", sentence).lower().translate(_TYPOGRAPHY)
+    return " ".join(filter(None, map(_split_word, _SENTENCE_STARTS.sub(" ", sentence).lower().split())))
+
+
+@lru_cache(maxsize=1 << 16)
+def _split_word(word: str) -> str:
     tokens = []
-    for chunk in _JOINED.sub(r"\1 ", text).split():
+    for chunk in _JOINED.sub(r"\1 ", word.translate(_TYPOGRAPHY)).split():
         if chunk.isalpha():
             tokens.append(chunk)
             continue
