@@ -34,10 +34,11 @@ def steady_attention() -> Iterator[None]:
 @contextmanager
 def reused_casts() -> Iterator[None]:
     """Let autocast convert each weight once in this block. Lightning has it convert them at every use."""
-    enabled = torch.is_autocast_cache_enabled()
+    enabled, gradients = torch.is_autocast_cache_enabled(), torch.is_grad_enabled()
     torch.set_autocast_cache_enabled(True)
     try:
-        yield
+        with torch.inference_mode(False), torch.set_grad_enabled(gradients):  # inference mode bypasses the cache
+            yield
     finally:
         torch.set_autocast_cache_enabled(enabled)
         torch.clear_autocast_cache()  # a copy made without gradient must not serve a later pass that needs one

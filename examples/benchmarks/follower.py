@@ -1,118 +1,191 @@
-"""Time the follower's training and inference, from Python and from the command line.
+"""Time the paper-size follower through Lightning's Trainer, with its arithmetic, memory and launches.
 
-python examples/benchmarks/follower.py --root DIR
+    python examples/benchmarks/follower.py                                  # generated houses
+    python examples/benchmarks/follower.py --root DIR --replay speed.json   # R2R, with DUET's recorded walks
 
-It walks R2R's real houses with random features. The policy's own choices are replaced by the expert's, since random
-weights would make the lengths of walks, and so the timings, arbitrary.
+The weights and features are random. On a CPU, name one job with --jobs to get its own peak memory.
 """
 
 import argparse
+import json
+import statistics
 import tempfile
-from functools import partial
-from itertools import cycle
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from timing import command, compare, print_machine
+from devices import device_name, matrix_rate, peak_memory, quiet_trainer, settled_clock
+from lightning import Trainer
+from lightning.pytorch.callbacks import LambdaCallback
+from timing import print_machine
 from torch.utils.flop_counter import FlopCounterMode
+from workloads import scripted, write_inputs, write_root
 
 from vlnkit import R2RDataModule, WPCLAgent, WPCLPretrainer
-from vlnkit.agent import Context, Scores, Steps
 from vlnkit.data import Batch
-from vlnkit.files import DataRoot, FeatureStore, ObjectLists
-from vlnkit.hardware import default_device, fastest_dtype
+from vlnkit.hardware import PRECISIONS, default_device, fastest_dtype
 from vlnkit.recipes import load_recipe
 
-WIDTH = 768
-SMALL = load_recipe("r2r-captions")["model"]["init_args"] | {"text_model": None, "feature_size": WIDTH}
+RECIPE = load_recipe("r2r-wpcl")
+DEVICE = default_device()
+ON_GPU = DEVICE.type == "cuda"
+GPU_WARM_UP, GPU_STEPS, CPU_STEPS = 10, 40, 3
+Moves = dict[str, list[str]] | None
 
 
-class GuidedAgent(WPCLAgent):
-    """Scores each step as it comes, and then goes where the expert would."""
+class Benchmark:
+    """The jobs, each of which prints one row."""
 
-    def choose(self, context: Context, steps: Steps, scores: Scores) -> torch.Tensor:
-        super().choose(context, steps, scores).cpu()  # a real agent waits for its choice
-        return torch.as_tensor(self.expert(context, steps))
+    def __init__(
+        self, data: R2RDataModule, dtype: torch.dtype, recorded: dict[str, Any] | None, counting: bool
+    ) -> None:
+        self.data, self.dtype, self.recorded, self.counting = data, dtype, recorded, counting
+        self.rate = matrix_rate(DEVICE, dtype)
 
+    @cached_property
+    def agent(self) -> WPCLAgent:
+        return WPCLAgent()
 
-def write_inputs(root: str, folder: Path) -> None:
-    """Write random features and object lists for every house."""
-    files, random = DataRoot(root), np.random.default_rng(0)
-    scans, views = files.houses.names(), random.standard_normal((100, 36, WIDTH)).astype(np.float16)
-    keys = [f"{scan}_{viewpoint}" for scan in scans for viewpoint in files.houses[scan].viewpoints]
-    FeatureStore.write(folder / "views", zip(keys, cycle(views)), {})
-    ObjectLists({key: random.integers(30, size=(36, 3)).astype(str).tolist() for key in keys}).save(
-        folder / "lists.json"
-    )
+    def dagger(self) -> None:
+        batches, moves = self.training_batches()
+        with scripted(moves) as live:
+            seconds = self.fit(self.agent, batches)
+        job = f"DAgger step, 8 + 8 episodes, {sum(live) / len(batches):.0f} sampled decisions"
+        self.report(job, seconds, lambda: self.count(self.agent, batches[:CPU_STEPS], moves, True))
 
+    def contrast(self) -> None:
+        batches, moves = self.training_batches()
+        agent, times = self.agent.to(DEVICE).train(), []
+        with scripted(moves), self.autocast():
+            for batch in batches:
+                rollouts = agent.dagger_rollouts(batch[:8], batch[8:])
+                start = settled_clock()
+                sum(map(agent.contrastive_loss, rollouts)).backward()
+                times.append(settled_clock() - start)
+                del rollouts
+        self.report("Its contrastive loss alone, forward and backward", statistics.median(times))
 
-def train(agent: WPCLAgent, optimizer: torch.optim.Optimizer, batch: Batch) -> None:
-    with autocast():
-        loss = sum(agent.train().losses(batch).values())
-    loss.backward()
-    optimizer.step()
-    optimizer.zero_grad()
-    loss.item()
+    def pretraining(self) -> None:
+        agent, size = WPCLPretrainer(), 32 if ON_GPU else 8
+        batches = self.drawn(size) if ON_GPU else [batch[:size] for batch in self.training_batches()[0]]
+        decisions = statistics.mean(sum(len(item.path) for item in batch.items) for batch in batches)
+        job = f"Pretraining step, {size} paths, {decisions:.0f} decisions"
+        self.report(job, self.fit(agent, batches), lambda: self.count(agent, batches[:CPU_STEPS], None, True))
 
+    def greedy(self) -> None:
+        batches, moves = self.replayed("infer_greedy", 1) if self.recorded else (self.drawn(8)[:4], None)
+        for run in ("first run", "second run")[: 1 + ON_GPU]:
+            with scripted(moves) as live:
+                seconds = self.validate(self.agent, dataloaders=iter(batches))
+            job = f"Greedy, 32 episodes in batches of 8, {sum(live)} decisions, {run}"
+            self.report(job, seconds, lambda: len(batches) * self.count(self.agent, batches, moves, False))
 
-def infer(agent: WPCLAgent, batch: Batch) -> int:
-    with torch.no_grad(), autocast():
-        rollout = agent.eval().rollout(batch)
-    assert rollout.trajectories
-    return len(rollout.steps)
+    def unseen(self) -> None:
+        for run in ("first run", "second run"):
+            with scripted() as live:
+                seconds = self.validate(self.agent, datamodule=self.data)
+            self.report(
+                f"All {len(self.data.batch('val_unseen')):,} of val unseen, {sum(live):,} decisions, {run}", seconds
+            )
 
+    def training_batches(self) -> tuple[list[Batch], Moves]:
+        if not self.recorded:
+            return self.drawn(16), None
+        batches, moves = self.replayed("train_dagger", 2)
+        return batches * (-(-(GPU_WARM_UP + GPU_STEPS) // len(batches)) if ON_GPU else 1), moves
 
-def autocast() -> torch.autocast:
-    device = default_device()
-    return torch.autocast(device.type, fastest_dtype(device), enabled=fastest_dtype(device) != torch.float32)
+    def drawn(self, size: int) -> list[Batch]:
+        loader = replace(self.data.train_dataloader(), batch_size=size)
+        return list(islice(loader, GPU_WARM_UP + GPU_STEPS if ON_GPU else max(CPU_STEPS, 32 // size)))
 
+    def replayed(self, job: str, passes_a_batch: int) -> tuple[list[Batch], Moves]:
+        assert self.recorded
+        whole, passes = (
+            self.data.batch("train" if job == "train_dagger" else "val_unseen"),
+            self.recorded[job]["passes"],
+        )
+        by_id = {episode.instr_id: episode for episode in whole.episodes}
+        whole = replace(whole, episodes=[by_id[name] for each in passes for name in each["instr_ids"]])
+        moves = {name: way for each in passes for name, way in zip(each["instr_ids"], each["moves"], strict=True)}
+        return [whole[first : first + 8 * passes_a_batch] for first in range(0, len(whole), 8 * passes_a_batch)], moves
 
-def time_python(name: str, settings: dict[str, object], whole: Batch, sizes: list[int], repeats: int) -> None:
-    agent = GuidedAgent(**settings).to(default_device())
-    optimizer = torch.optim.AdamW(agent.parameters(), 1e-5, fused=True)
-    spread = whole[:: len(whole) // (2 * max(sizes))]
-    jobs = {f"greedy, {size} episodes": partial(infer, agent, spread[:size]) for size in sizes}
-    jobs |= {
-        f"training step, {size} + {size} episodes": partial(train, agent, optimizer, spread[: 2 * size])
-        for size in sizes
-    }
-    pretrainer = WPCLPretrainer(**settings).to(default_device())
-    optimizer = torch.optim.AdamW(pretrainer.parameters(), 1e-5, fused=True)
-    jobs[f"pretraining step, {sizes[-1]} paths"] = partial(train, pretrainer, optimizer, spread[: sizes[-1]])
-    compare(f"{name}, from Python", jobs, repeats)
-    with FlopCounterMode(display=False) as counter:
-        decisions = infer(agent, spread[: sizes[-1]])
-    print(f"\n{counter.get_total_flops() / decisions / 1e9:.3f} GFLOP for each of {decisions} greedy decisions")
+    def fit(self, agent: WPCLAgent, batches: list[Batch]) -> float:
+        """Give the mean seconds of a step. On a GPU the first few, which record the graphs, are left out."""
+        starts: list[float] = []
 
+        def note(*_: object) -> None:
+            starts.append(settled_clock() if len(starts) in (GPU_WARM_UP, len(batches)) else time.perf_counter())
 
-def time_commands(root: str, folder: Path, repeats: int) -> None:
-    run = folder / "run"
-    fit = ["fit", "--config", "r2r-captions", "--model.text_model", "null", "--model.feature_size", WIDTH]
-    fit += ["--data.root", root, "--data.view_features", folder / "views", "--data.object_lists", folder / "lists.json"]
-    fit += ["--trainer.limit_val_batches", 0, "--trainer.default_root_dir", run]
-    predict = ["predict", "--ckpt_path", run / "last.ckpt", "--split", "val_unseen", "--out", folder / "walks.json"]
-    jobs = {f"fit, {steps} steps": command(*fit, "--trainer.max_steps", steps) for steps in (1, 50)}
-    jobs["predict, 128 episodes"] = command(*predict, "--trainer.limit_predict_batches", 1)
-    jobs["predict, all of val unseen"] = command(*predict)
-    compare("Caption size, whole commands, with the agent's own choices", jobs, repeats, warm_up=False)
+        clock = LambdaCallback(on_train_batch_start=note, on_train_epoch_end=note)
+        clipping = RECIPE["trainer"]["gradient_clip_val"]
+        self.trainer(callbacks=[clock], max_steps=len(batches), gradient_clip_val=clipping).fit(agent, iter(batches))
+        return statistics.mean(end - start for start, end in pairwise(starts[GPU_WARM_UP * ON_GPU :]))
+
+    def validate(self, agent: WPCLAgent, **data: Any) -> float:
+        times: list[float] = []
+
+        def note(*_: object) -> None:
+            times.append(settled_clock())
+
+        clock = LambdaCallback(on_validation_start=note, on_validation_end=note)
+        self.trainer(callbacks=[clock]).validate(agent, verbose=False, **data)
+        return times[1] - times[0]
+
+    def trainer(self, **settings: Any) -> Trainer:
+        return quiet_trainer(accelerator=DEVICE.type, precision=PRECISIONS[self.dtype], **settings)
+
+    def count(self, agent: WPCLAgent, batches: Sequence[Batch], moves: Moves, training: bool) -> float:
+        """Give a batch's mean FLOPs as torch counts them, the backward pass included."""
+        agent.to(DEVICE).train(training).cuda_graphs = False  # the counter cannot see into a graph
+        with scripted(moves), torch.set_grad_enabled(training), FlopCounterMode(display=False) as counter:
+            for batch in batches:
+                with self.autocast():
+                    result = sum(agent.losses(batch).values()) if training else agent.rollout(batch)
+                if training:
+                    result.backward()
+        agent.zero_grad()
+        agent.cuda_graphs = True
+        return counter.get_total_flops() / len(batches)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(DEVICE.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def report(self, job: str, seconds: float, count: Callable[[], float] | None = None) -> None:
+        memory = peak_memory(DEVICE)
+        flops = count() if count and self.counting else None
+        work = f"{flops / 1e9:,.0f} | {flops / seconds / self.rate:.0%}" if flops else " | "
+        print(f"| {job} | {seconds:.4g} | {work} | {memory / 2**30:.1f} |", flush=True)
+        if ON_GPU:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--root", required=True, help="a data root with connectivity/ and R2R/")
-    parser.add_argument("--repeats", type=int, default=1)
+    jobs = ["dagger", "contrast", "pretraining", "greedy", "unseen"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--root", help="a data root with R2R. By default houses are generated")
+    parser.add_argument("--replay", type=Path, help="DUET's recorded passes, each with instr_ids and moves")
+    parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs if ON_GPU else jobs[:-1])
+    parser.add_argument("--precision", choices=PRECISIONS.values(), default=PRECISIONS[fastest_dtype(DEVICE)])
+    parser.add_argument("--no-flops", action="store_true", help="do not run each job again to count them")
     options = parser.parse_args()
-    print_machine()
-    print(f"{default_device()}, {fastest_dtype(default_device())}")
+    dtype = next(dtype for dtype, name in PRECISIONS.items() if name == options.precision)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_inputs(options.root, folder)
-        whole = R2RDataModule(options.root, folder / "views", object_lists=folder / "lists.json").batch("train")
-        time_python("Caption size", SMALL, whole, [1, 16, 64], options.repeats)
-        time_python("Paper size", {}, whole, [1, 8], options.repeats)
-        time_commands(options.root, folder, options.repeats)
+        root, size = options.root or write_root(Path(name)), RECIPE["data"]["init_args"]["eval_batch_size"]
+        data = R2RDataModule(root, **write_inputs(root, Path(name)), eval_batch_size=size, val_splits=["val_unseen"])
+        recorded = options.replay and json.loads(options.replay.read_text())
+        benchmark = Benchmark(data, dtype, recorded, not options.no_flops)
+        print_machine()
+        print(f"{device_name(DEVICE)}, {options.precision}: matrix products at {benchmark.rate / 1e9:,.0f} GFLOP/s\n")
+        print("| Job | Seconds | GFLOP | Share of that rate | Peak GiB |\n|---|--:|--:|--:|--:|")
+        for job in options.jobs:
+            getattr(benchmark, job)()
 
 
 if __name__ == "__main__":

@@ -53,3 +53,11 @@ def quiet_trainer(folder, **settings):
 
 def assert_same_weights(one, other):
     torch.testing.assert_close(dict(one), dict(other), rtol=0, atol=0)
+
+
+def assert_trains(root, folder, **trainer):
+    agent = small_agent(root, "reverie", learning_rate=0.01)
+    before = agent.contrast.weight.clone()
+    quiet_trainer(folder, gradient_clip_val=1.0, limit_val_batches=1, **trainer).fit(agent, small_data(root, "reverie"))
+    assert all(parameter.isfinite().all() for parameter in agent.parameters())
+    assert not torch.equal(agent.contrast.weight.cpu(), before)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from lightning import Callback
 
-from tests.agent.small import CAPTION_STYLE, assert_same_weights, quiet_trainer, small_agent, small_data
+from tests.agent.small import CAPTION_STYLE, assert_same_weights, assert_trains, quiet_trainer, small_agent, small_data
 from vlnkit import InputError, WPCLAgent
 from vlnkit.training.callbacks import KeepCheckpoints
 
@@ -114,24 +114,8 @@ def test_a_mismatch_is_refused_before_training(demo_root, tmp_path, agent, data,
         trainer.fit(small_agent(demo_root, **agent), small_data(demo_root, **data))
 
 
-DEVICES = [
-    ("cpu", "bf16-mixed"),
-    *(
-        pytest.param("gpu", precision, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
-        for precision in ("32-true", "bf16-mixed", "16-mixed")
-    ),
-]
-
-
-@pytest.mark.parametrize(("accelerator", "precision"), DEVICES)
-def test_it_trains_with_clipping_in_each_precision(demo_root, tmp_path, accelerator, precision):
-    agent = small_agent(demo_root, "reverie", learning_rate=0.01)
-    before = agent.contrast.weight.clone()
-    settings = {"accelerator": accelerator, "precision": precision, "devices": 1, "gradient_clip_val": 1.0}
-    trainer = quiet_trainer(tmp_path, max_steps=2 if accelerator == "cpu" else 20, limit_val_batches=1, **settings)
-    trainer.fit(agent, small_data(demo_root, "reverie"))
-    assert all(parameter.isfinite().all() for parameter in agent.parameters())
-    assert not torch.equal(agent.contrast.weight.cpu(), before)
+def test_it_trains_with_clipping_in_bf16(demo_root, tmp_path):
+    assert_trains(demo_root, tmp_path, max_steps=2, precision="bf16-mixed")
 
 
 def test_clipping_bounds_the_gradient(demo_root, tmp_path):

@@ -26,22 +26,24 @@ class Text:
         self.states = states
         self.mask = mask.bool().cpu().numpy() if isinstance(mask, Tensor) else mask
         self.packing = Packing.of_mask(self.mask, states.device)
-        self._tokens = self.packing.pack(states)
-        self._projected: dict[nn.Module, tuple[np.ndarray, Tensor, Tensor]] = {}
+        self._projected: dict[tuple[nn.Module, bool], tuple[np.ndarray, Tensor, Tensor]] = {}
 
-    def project(self, key_value: nn.Module, episodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Give some episodes' keys and values, and the bias that hides their padding. ``episodes`` must ascend."""
-        if key_value not in self._projected or not set(episodes.tolist()) <= set(
-            self._projected[key_value][0].tolist()
-        ):
-            everyone = np.arange(len(self.mask))
-            self._projected[key_value] = everyone, self.packing.pad(key_value(self._tokens)), self.packing.key_bias
-        held, memory, bias = self._projected[key_value]
+    def project(self, layers: nn.ModuleList, episodes: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Give keys and values ``[episodes, tokens, layers, 2 * H]``, and the bias that hides their padding.
+
+        ``episodes`` must ascend, and ``layers`` are a branch's cross-attention.
+        """
+        key = layers, torch.is_grad_enabled()
+        if key not in self._projected or not set(episodes.tolist()) <= set(self._projected[key][0].tolist()):
+            tokens = self.packing.pack(self.states)
+            memory = torch.stack([layer.get_submodule("key_value")(tokens) for layer in layers], dim=1)
+            self._projected[key] = np.arange(len(self.mask)), self.packing.pad(memory), self.packing.key_bias
+        held, memory, bias = self._projected[key]
         if len(episodes) < len(held):  # finished episodes leave, and take their padding with them
             rows = to_tensor(np.searchsorted(held, episodes), memory.device)
             length = self.mask[episodes].nonzero()[1].max() + 1
             memory, bias = memory[:, :length].index_select(0, rows), bias[..., :length].index_select(0, rows)
-            self._projected[key_value] = episodes, memory, bias
+            self._projected[key] = episodes, memory, bias
         return memory, bias
 
 
@@ -104,6 +106,7 @@ class Context:
 
     Attributes:
         memory: Free for a subclass's own state. Index it by ``steps.episode``, since finished episodes drop out.
+        view_features: What the panoramas of each pass showed, ``[D, 36, feature_size]``, kept in training.
     """
 
     batch: Batch
@@ -112,3 +115,11 @@ class Context:
     sightings: Sightings
     memory: dict[Any, Any] = field(default_factory=dict)
     encoded_poses: dict[tuple[str, str, int], Tensor] = field(default_factory=dict, repr=False)
+    view_features: list[Tensor] = field(default_factory=list, repr=False)
+
+    def part(self, rows: slice, mode: Mode) -> "Context":
+        """Start a rollout of some of the episodes, whose instructions are not encoded again."""
+        batch, mask = self.batch[rows], self.text.mask[rows]
+        length = mask.nonzero()[1].max() + 1
+        text = Text(self.text.states[rows, :length], mask[:, :length])
+        return Context(batch, mode, text, Sightings(len(batch), self.sightings.routes))

@@ -1,6 +1,5 @@
 """Weakly supervised partial contrastive learning: equations 3 to 7 of WPCL."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -39,11 +38,15 @@ def selection_matrix(object_lists: Sequence[Iterable[Hashable]], min_shared: int
     numbers: dict[Hashable, int] = {}
     rows = [[numbers.setdefault(name, len(numbers)) for name in names] for names in object_lists]
     table = join_padded([np.empty((0, 0), int), *(np.array([row], int) for row in rows)], -1)
-    return _selection(table, min_shared, torch.device("cpu"))
+    return _selection(table[None], min_shared, torch.device("cpu"))[0]
 
 
 def partial_info_nce(
-    features: Tensor, selection: Tensor, object_fraction: float = 0.2, temperature: float = 0.1
+    features: Tensor,
+    selection: Tensor,
+    object_fraction: float = 0.2,
+    temperature: float = 0.1,
+    present: Tensor | None = None,
 ) -> Tensor:
     """Pull together the leading features of observations that share objects.
 
@@ -54,6 +57,7 @@ def partial_info_nce(
         selection: From :func:`selection_matrix`, ``[n, n]`` or ``[histories, n, n]``.
         object_fraction: The first ``int(object_fraction * d)`` features are compared. The rest get no gradient.
         temperature: Divides the cosine similarities.
+        present: Where histories differ in length, False or 0 for their padding, ``[histories, n]``.
 
     Returns:
         The mean over positive pairs, for each history. It is 0 where there are none.
@@ -67,9 +71,10 @@ def partial_info_nce(
         unit = functional.normalize(features[..., :count].to(torch.promote_types(result, exact)), dim=-1)
         closeness = (unit @ (unit.mT / temperature)).exp()
         joined = selection.to(unit.device, unit.dtype)
-        apart = 1 - joined
+        apart = 1 - joined if present is None else (1 - joined) * present[..., None, :]
         negatives = (closeness * apart) @ apart.mT  # every pair's sum over its negatives
-        positive = joined * (1 - torch.eye(joined.shape[-1], device=unit.device))
+        positive = joined.clone()
+        positive.diagonal(dim1=-2, dim2=-1).zero_()
         losses = (negatives / closeness).log1p() * positive
         return (losses.sum(dim=(-2, -1)) / positive.sum(dim=(-2, -1)).clamp(min=1)).to(result)
 
@@ -93,31 +98,29 @@ def require_object_lists(scenes: Scenes) -> ObjectLists:
     return scenes.object_lists
 
 
-def histories(
-    batch: Batch, steps: Steps, views: slice, min_shared: int, device: torch.device
-) -> Iterable[tuple[Tensor, Tensor]]:
-    """Yield the visited views' features ``[histories, n, d]`` and selections, with equal lengths together."""
-    scenes, lists = batch.scenes, require_object_lists(batch.scenes)
-    visited, by_length = defaultdict(list), defaultdict(list)
-    for episode, row in zip(steps.episode.tolist(), steps.viewpoint.tolist(), strict=True):
-        scan = batch.episodes[episode].item.scan
-        visited[episode].append((scan, scenes.houses[scan].viewpoints[row]))
-    for places in visited.values():
-        by_length[len(places)].append(places)
-    for group in by_length.values():
-        features = np.stack([scenes.views(*place)[views] for places in group for place in places])
-        names = [join_padded([lists.table(*place)[views] for place in places], -1) for places in group]
-        selections = torch.stack([_selection(table, min_shared, device) for table in names])
-        yield to_tensor(features, device).float().view(len(group), -1, features.shape[2]), selections
+def history_selections(batch: Batch, steps: Steps, views: slice, min_shared: int, device: torch.device) -> Tensor:
+    """Give each episode's selection matrix over the views that it visited, step by step, ``[episodes, n, n]``."""
+    lists, houses = require_object_lists(batch.scenes), batch.houses
+    places = zip(steps.episode.tolist(), steps.viewpoint.tolist(), strict=True)
+    tables = [lists.table(houses[episode].name, houses[episode].viewpoints[row])[views] for episode, row in places]
+    shape = len(batch), steps.time.max() + 1, len(tables[0]), max(table.shape[1] for table in tables)
+    names = np.full(shape, -1, np.int32)
+    for episode, time, table in zip(steps.episode.tolist(), steps.time.tolist(), tables, strict=True):
+        names[episode, time, :, : table.shape[1]] = table
+    return _selection(names.reshape(shape[0], shape[1] * shape[2], shape[3]), min_shared, device)
 
 
 def _selection(names: np.ndarray, min_shared: int, device: torch.device) -> Tensor:
-    """Give the selection matrix of numbered names, ``[n, longest list]`` with -1 as padding."""
+    """Give the selection matrices of numbered names, ``[histories, n, longest list]`` with -1 as padding."""
     if min_shared < 1:
         raise InputError("min_shared must be at least 1.")
-    rows, columns = np.nonzero(names >= 0)
-    distinct, numbers = np.unique(names[rows, columns], return_inverse=True)
-    shows = np.zeros((len(names), len(distinct)), np.float32)
-    shows[rows, numbers] = 1
-    counts = to_tensor(shows, device)
-    return counts @ counts.T >= min_shared
+    listed = np.flatnonzero(names >= 0)
+    rows, found = listed // max(1, names.shape[2]), names.ravel()[listed]
+    histories = rows // max(1, names.shape[1])
+    occurs = np.zeros((len(names), found.max(initial=0) + 1), bool)
+    occurs[histories, found] = True
+    columns = occurs.cumsum(axis=1)[histories, found] - 1  # each history numbers only its own few names
+    shows = np.zeros((*names.shape[:2], columns.max(initial=0) + 1), bool)
+    shows.reshape(-1, shows.shape[2])[rows, columns] = True
+    counts = to_tensor(shows, device).float()
+    return counts @ counts.mT >= min_shared

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vlnkit.agent.graphs import graphs_for
 from vlnkit.agent.packing import Packing
 
 EPSILON = 1e-12
@@ -70,12 +71,30 @@ class Block(nn.Module):
         tokens = tokens + self.dropout(self.out(inner))
         return tokens if self.shape.norm_first else self.norm(tokens)
 
+
+class Attention(Block):
+    """What self-attention and cross-attention share."""
+
+    def __init__(self, shape: LayerShape) -> None:
+        super().__init__(shape, shape.width)
+        self.attention_dropout = Dropout(shape.attention_dropout)
+
+    def heads(self, padded: Tensor) -> Tensor:
+        """Split ``[groups, length, parts * width]`` into ``[parts, groups, heads, length, head width]``."""
+        heads = self.shape.heads
+        return padded.view(*padded.shape[:2], -1, heads, self.shape.width // heads).permute(2, 0, 3, 1, 4)
+
     def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-        """Run multi-head attention on ``[groups, length, width]``."""
-        query, key, value = (part.unflatten(2, (self.shape.heads, -1)).transpose(1, 2) for part in (query, key, value))
-        dropout = self.shape.attention_dropout if self.training else 0.0
-        mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
-        return mixed.transpose(1, 2)
+        """Run attention on ``[groups, heads, length, head width]``, and give ``[groups, length, width]``."""
+        dropout = self.attention_dropout.p if self.training else 0.0
+        if query.is_cpu and (dropout or (query.requires_grad and query.itemsize == 2)):
+            # Torch's fused CPU kernel has no dropout, and its backward pass is slow in half precision.
+            with torch.autocast("cpu", enabled=False):
+                scores = torch.add(bias, query.float() @ key.float().mT, alpha=query.shape[3] ** -0.5)
+                mixed = (self.attention_dropout(scores.softmax(dim=3)) @ value.float()).to(query.dtype)
+        else:
+            mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
+        return mixed.transpose(1, 2).flatten(2)
 
 
 class FeedForward(Block):
@@ -87,29 +106,29 @@ class FeedForward(Block):
         return self.leave(tokens, functional.gelu(self.up(self.enter(tokens))))
 
 
-class SelfAttention(Block):
+class SelfAttention(Attention):
     def __init__(self, shape: LayerShape) -> None:
-        super().__init__(shape, shape.width)
+        super().__init__(shape)
         self.query_key_value = nn.Linear(shape.width, 3 * shape.width)
 
     def forward(self, tokens: Tensor, packing: Packing, bias: Tensor, kept: Packing | None = None) -> Tensor:
         """Mix each group's tokens. Only those in ``kept`` come out."""
-        query, key, value = packing.pad(self.query_key_value(self.enter(tokens))).chunk(3, dim=2)
-        mixed = (kept or packing).pack(self.attend(query, key, value, bias)).flatten(1)
+        query, key, value = self.heads(packing.pad(self.query_key_value(self.enter(tokens)))).unbind()
+        mixed = (kept or packing).pack(self.attend(query, key, value, bias))
         return self.leave(kept.pack(packing.pad(tokens)) if kept else tokens, mixed)
 
 
-class CrossAttention(Block):
+class CrossAttention(Attention):
     def __init__(self, shape: LayerShape) -> None:
-        super().__init__(shape, shape.width)
+        super().__init__(shape)
         self.query = nn.Linear(shape.width, shape.width)
         self.key_value = nn.Linear(shape.width, 2 * shape.width)
 
     def forward(self, tokens: Tensor, packing: Packing, memory: Tensor, bias: Tensor) -> Tensor:
         """Let each group read its ``memory``: another sequence after ``key_value``, ``[groups, length, 2 * width]``."""
-        key, value = memory.chunk(2, dim=2)
-        mixed = self.attend(packing.pad(self.query(self.enter(tokens))), key, value, bias)
-        return self.leave(tokens, packing.pack(mixed).flatten(1))
+        query = self.heads(packing.pad(self.query(self.enter(tokens)))).squeeze(0)
+        key, value = self.heads(memory).unbind()
+        return self.leave(tokens, packing.pack(self.attend(query, key, value, bias)))
 
 
 class EncoderLayer(nn.Module):
@@ -132,8 +151,15 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(shape.width, EPSILON) if shape.norm_first and layers else nn.Identity()
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
+        if not self.layers:
+            return tokens
+        if graphs := graphs_for(self, packing):
+            return packing.pack(graphs.run(self._run_layers, packing.pad(tokens), packing.key_bias))
+        return self._run_layers(tokens, packing, packing.key_bias)
+
+    def _run_layers(self, tokens: Tensor, packing: Packing, bias: Tensor) -> Tensor:
         for layer in self.layers:
-            tokens = layer(tokens, packing, packing.key_bias)
+            tokens = layer(tokens, packing, bias)
         return self.norm(tokens)
 
 

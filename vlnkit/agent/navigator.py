@@ -1,6 +1,7 @@
 """The follower's network, and the hooks through which a rollout calls it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from vlnkit.agent.context import Context, Mode, Sightings, Text
 from vlnkit.agent.contrast import PartialContrastModule
 from vlnkit.agent.expert import next_on_path, pseudo_demonstrator
+from vlnkit.agent.graphs import is_stock, replaying
 from vlnkit.agent.layers import LayerShape
 from vlnkit.agent.packing import to_tensor
 from vlnkit.agent.panoramas import Panoramas
@@ -21,6 +23,7 @@ from vlnkit.agent.views import ViewEncoder
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
+from vlnkit.hardware import reused_casts, steady_attention
 from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Episode, Instruction, Item, Trajectory
 
@@ -59,6 +62,9 @@ class Navigator(VLNModule):
         dropout: Dropout between layers.
         attention_dropout: Dropout on attention weights. By default ``dropout``.
         feature_dropout: Dropout on view and object features.
+
+    Attributes:
+        cuda_graphs: Whether steps without gradient replay their layers as CUDA graphs, on a GPU.
     """
 
     kind = "follower"
@@ -68,6 +74,7 @@ class Navigator(VLNModule):
         *("text_model", "tokenizer", "vocab_size", "text_positions", "step_embeddings"),
     )
     hparams: Any
+    cuda_graphs = True
 
     def __init__(
         self,
@@ -184,15 +191,16 @@ class Navigator(VLNModule):
         False as soon as a hook or a module that runs at each step is not vlnkit's own. A subclass that keeps no
         state between steps, and whose panoramas do not read the text, may set this to True.
         """
-        hooks = [getattr(getattr(self, name), "__func__", None) is getattr(Navigator, name) for name in STEP_HOOKS]
-        modules = [module for name in PARTS[1:] for module in getattr(self, name).modules()]
-        return all(hooks) and all(map(_is_stock, modules))
+        modules = (module for name in PARTS[1:] for module in getattr(self, name).modules())
+        return not self._overrides(*STEP_HOOKS) and all(map(is_stock, modules))
 
     def begin(self, batch: Batch, mode: Mode) -> Context:
         """Start a rollout."""
         self.check_scenes(batch.scenes)
         return Context(batch, mode, Text(*self.encode_text(batch)), Sightings(len(batch), self.hparams.route_nodes))
 
+    @steady_attention()
+    @reused_casts()
     def rollout(self, batch: Batch, mode: Mode = "greedy", moves: Sequence[Sequence[str]] | None = None) -> Rollout:
         """Walk a batch's episodes. This needs no Trainer.
 
@@ -206,26 +214,29 @@ class Navigator(VLNModule):
         context, independent = self.begin(batch, mode), self.independent_steps
         at_once = independent and (mode == "teacher" or moves is not None)
         share_views = independent and not self.training and not torch.is_grad_enabled()
-        scores: list[Scores] = []
-        labels: list[np.ndarray] = []
+        rollout = self._walk(context, moves, not at_once, share_views)
+        return replace(rollout, _scores=[self._decide(context, rollout.steps, share_views)]) if at_once else rollout
 
-        def next_slots(steps: Steps) -> np.ndarray:
-            if not at_once:
-                scores.append(self._decide(context, steps, share_views))
-            if mode != "greedy":
-                labels.append(np.asarray(self.expert(context, steps)))
-            if moves is not None:
-                return replay(batch, steps, moves)
-            if mode == "teacher":
-                return labels[-1]
-            slots = self.choose(context, steps, scores[-1]).cpu().numpy()
-            return np.where(labels[-1] == STOP, STOP, slots) if labels else slots
+    @steady_attention()
+    def dagger_rollouts(self, taught: Batch, sampled: Batch) -> tuple[Rollout, Rollout]:
+        """Give a teacher rollout of one batch and a sampled rollout of another.
 
-        maps, history = walk(batch, self.limit_for(batch), next_slots)
-        steps = Steps.join(history)
-        if at_once:
-            scores.append(self._decide(context, steps, share_views))
-        return Rollout(context, steps, np.concatenate(labels) if labels else None, scores, maps, self.pre_explored)
+        The stock agent first walks both without gradients, and then scores all their decisions in one pass.
+        """
+        if self._overrides(*STEP_HOOKS, "choose", "begin", "rollout") or not self.independent_steps:
+            return self.rollout(taught, "teacher"), self.rollout(sampled, "sample")
+        both, half = self.begin(replace(taught, episodes=taught.episodes + sampled.episodes), "teacher"), len(taught)
+        contexts = both.part(slice(half), "teacher"), both.part(slice(half, None), "sample")
+        with torch.no_grad(), reused_casts():
+            first, second = (self._walk(context, None, context.mode == "sample") for context in contexts)
+        steps = Steps.join([first.steps, replace(second.steps, episode=second.steps.episode + half)])
+        scores = self._decide(both, steps)
+
+        def scored(walked: Rollout, rows: slice) -> Rollout:
+            walked.context.view_features = [features[rows] for features in both.view_features]
+            return replace(walked, steps=replace(steps[rows], episode=walked.steps.episode), _scores=[scores[rows]])
+
+        return scored(first, slice(len(first.steps))), scored(second, slice(len(first.steps), None))
 
     def forward(self, batch: Batch) -> Rollout:
         """Follow each instruction greedily."""
@@ -258,6 +269,12 @@ class Navigator(VLNModule):
         usual = STEP_LIMITS.get(batch.episodes[0].item.task, 15)
         return self.hparams.step_limit or min(usual, self.hparams.step_embeddings - 1)
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if (data := self.datamodule) and isinstance(self.text_encoder, PretrainedTextEncoder):
+            for split in data.splits(stage):
+                self.text_encoder.states.expect(each for item in data.items(split) for each in item.instructions)
+
     def check_scenes(self, scenes: Scenes) -> None:
         super().check_scenes(scenes)
         if self.object_feature_size and scenes.object_store is None:
@@ -268,8 +285,38 @@ class Navigator(VLNModule):
                 f"of width {scenes.object_feature_size}. Set object_feature_size alike on both."
             )
 
-    def _decide(self, context: Context, steps: Steps, share_views: bool) -> Scores:
+    def _overrides(self, *hooks: str) -> bool:
+        return any(getattr(getattr(self, name), "__func__", None) is not getattr(Navigator, name) for name in hooks)
+
+    def _walk(
+        self, context: Context, moves: Sequence[Sequence[str]] | None, scoring: bool, share_views: bool = False
+    ) -> Rollout:
+        """Take the episodes to their ends. Without ``scoring`` the way must be known, and the policy is not asked."""
+        batch, mode = context.batch, context.mode
+        scores: list[Scores] = []
+        labels: list[np.ndarray] = []
+
+        def next_slots(steps: Steps) -> np.ndarray:
+            if scoring:
+                scores.append(self._decide(context, steps, share_views))
+            if mode != "greedy":
+                labels.append(np.asarray(self.expert(context, steps)))
+            if moves is not None:
+                return replay(batch, steps, moves)
+            if mode == "teacher":
+                return labels[-1]
+            slots = self.choose(context, steps, scores[-1]).cpu().numpy()
+            return np.where(labels[-1] == STOP, STOP, slots) if labels else slots
+
+        with replaying(self.cuda_graphs and self.on_gpu):
+            maps, history = walk(batch, self.limit_for(batch), next_slots)
+        known = np.concatenate(labels) if labels else None
+        return Rollout(context, Steps.join(history), known, scores, maps, self.pre_explored)
+
+    def _decide(self, context: Context, steps: Steps, share_views: bool = False) -> Scores:
         panoramas = self.look(context.batch, steps)
+        if torch.is_grad_enabled():
+            context.view_features.append(panoramas.view_features)
         views = (self._shared_views if share_views else self.encode_views)(context, steps, panoramas)
         return self.score(context, steps, panoramas, views, self.update_map(context, steps, panoramas, views))
 
@@ -279,12 +326,7 @@ class Navigator(VLNModule):
         fresh = {pose: row for row, pose in enumerate(panoramas.poses) if pose not in encoded}
         if fresh:
             part = steps[np.array([*fresh.values()])]
-            seen = self.look(context.batch, part)
+            seen = panoramas if len(part) == len(steps) else self.look(context.batch, part)
             views, lengths = self.encode_views(context, part, seen), seen.mask.sum(axis=1)
             encoded |= {pose: tokens[:length] for pose, tokens, length in zip(fresh, views, lengths, strict=True)}
         return panoramas.packing.pad(torch.cat([encoded[pose] for pose in panoramas.poses]))
-
-
-def _is_stock(module: nn.Module) -> bool:
-    hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
-    return type(module).__module__.startswith(("vlnkit.", "torch.nn.")) and not hooked

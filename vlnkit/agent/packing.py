@@ -8,12 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+PINNED_FROM = 2**16  # bytes. From ordinary memory, a larger copy waits for the GPU's earlier work.
+
 
 def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     """Send an array to the device without waiting for it. Float64 becomes float32."""
-    return torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array).to(
-        device, non_blocking=True
-    )
+    tensor = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
+    if device.type == "cuda" and array.nbytes >= PINNED_FROM:
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
 class Packing:
@@ -26,7 +29,6 @@ class Packing:
 
     def __init__(self, places: np.ndarray, shape: tuple[int, ...], device: torch.device) -> None:
         self.places, self.shape, self.device = places, shape, device
-        self._index = to_tensor(places, device)
 
     @classmethod
     def of_mask(cls, mask: np.ndarray, device: torch.device) -> "Packing":
@@ -43,6 +45,10 @@ class Packing:
         places[np.argsort(groups, kind="stable")] = np.flatnonzero(lengths_to_mask(counts))
         return Packing(places, (len(counts), int(counts.max())), self.device)
 
+    @cached_property
+    def _index(self) -> Tensor:
+        return to_tensor(self.places, self.device)
+
     def pack(self, padded: Tensor) -> Tensor:
         """Give the real tokens of ``[groups, length, ...]``."""
         return padded.flatten(0, 1).index_select(0, self._index)
@@ -50,12 +56,27 @@ class Packing:
     def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
         """Spread ``[tokens, ...]`` over the rectangle."""
         padded = tokens.new_full((self.shape[0] * self.shape[1], *tokens.shape[1:]), fill)
-        return padded.index_copy_(0, self._index, tokens).unflatten(0, self.shape)
+        return padded.index_copy_(0, self._index, tokens).view(*self.shape, *tokens.shape[1:])
 
     @cached_property
     def key_bias(self) -> Tensor:
         """What attention adds to its scores to ignore padding, ``[groups, 1, 1, length]``."""
-        return self.pad(torch.zeros(len(self.places), device=self.device), -torch.inf)[:, None, None]
+        bias = np.full((self.shape[0], 1, 1, self.shape[1]), -np.inf, np.float32)
+        bias.put(self.places, 0)
+        return to_tensor(bias, self.device)
+
+
+class Rectangle(Packing):
+    """A packing in which every place holds a token, so that nothing moves."""
+
+    def __init__(self, shape: tuple[int, int], device: torch.device) -> None:
+        super().__init__(np.arange(shape[0] * shape[1]), shape, device)
+
+    def pack(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1)
+
+    def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
+        return tokens.unflatten(0, self.shape)
 
 
 def lengths_to_mask(lengths: np.ndarray) -> np.ndarray:

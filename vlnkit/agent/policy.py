@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from vlnkit.agent.context import Text
+from vlnkit.agent.graphs import graphs_for
 from vlnkit.agent.layers import CrossAttention, EncoderLayer, LayerShape, initialise
 from vlnkit.agent.packing import Packing, lengths_to_mask, to_tensor
 from vlnkit.agent.panoramas import CANDIDATE, OBJECT, Panoramas
@@ -28,8 +29,23 @@ class Branch(nn.Module):
         """Run the layers. The last one finishes only the tokens in ``kept``, which it returns packed."""
         episodes, owners = np.unique(steps.episode, return_inverse=True)
         by_episode = packing.regroup(owners)  # all of an episode's decisions read one copy of its instruction
-        for cross, layer in zip(self.cross, self.layers, strict=True):
-            tokens = cross(tokens, by_episode, *text.project(cross.get_submodule("key_value"), episodes))
+        memory = text.project(self.cross, episodes)
+        if by_episode is packing and (graphs := graphs_for(self, packing)):
+            return kept.pack(graphs.run(self._run_layers, packing.pad(tokens), bias, *memory))
+        return self._run_layers(tokens, packing, bias, *memory, by_episode, kept)
+
+    def _run_layers(
+        self,
+        tokens: Tensor,
+        packing: Packing,
+        bias: Tensor,
+        memories: Tensor,
+        text_bias: Tensor,
+        by_episode: Packing | None = None,
+        kept: Packing | None = None,
+    ) -> Tensor:
+        for cross, layer, memory in zip(self.cross, self.layers, memories.unbind(2), strict=True):
+            tokens = cross(tokens, by_episode or packing, memory, text_bias)
             tokens = layer(tokens, packing, bias, kept if layer is self.layers[-1] else None)
         return self.norm(tokens)
 
@@ -129,9 +145,8 @@ class Policy(nn.Module):
         is_object = after_stop(panoramas.kinds == OBJECT, False)
         kept = Packing.of_mask(is_move | is_object, device)
         embeddings = kept.pad(branch(text, steps, panoramas, views, kept))
-        moves = _logits(branch.head, Packing.of_mask(is_move, device).pack(embeddings))
-        found = {"local_embeddings": embeddings}
-        found["local_logits"] = Packing.of_mask(after_stop(steps.candidates > 0, True), device).pad(moves)
+        moves = embeddings[:, : 1 + steps.candidates.shape[1]]  # they come first. The rest of these is masked later.
+        found = {"local_embeddings": embeddings, "local_logits": _logits(branch.head, moves)}
         if self.object_head:
             objects = _logits(self.object_head, Packing.of_mask(is_object, device).pack(embeddings))
             counts = is_object.sum(axis=1)
@@ -147,7 +162,7 @@ def after_stop(mask: np.ndarray, stop: bool) -> np.ndarray:
 
 def _logits(head: nn.Module, tokens: Tensor) -> Tensor:
     with torch.autocast(tokens.device.type, enabled=False):  # half precision would tie close choices
-        return head(tokens.float()).squeeze(1)
+        return head(tokens.float()).squeeze(-1)
 
 
 def _routing(steps: Steps) -> np.ndarray:

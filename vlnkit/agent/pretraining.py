@@ -13,6 +13,7 @@ from vlnkit.agent.rollout import Rollout
 from vlnkit.agent.wpcl import WPCLAgent, summed_cross_entropy
 from vlnkit.data.batch import Batch
 from vlnkit.errors import InputError
+from vlnkit.hardware import steady_attention
 
 Task = Literal["sap", "mlm", "mrc"]
 
@@ -72,6 +73,7 @@ class WPCLPretrainer(WPCLAgent):
         if stage == "fit" and self.masked_regions and self.datamodule:
             self.masked_regions.check_scenes(self.datamodule.scenes)
 
+    @steady_attention()
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Give the terms of this step's task."""
         task = self.hparams.tasks[self.global_step % len(self.hparams.tasks)]

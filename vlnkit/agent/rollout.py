@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from vlnkit import viz
 from vlnkit.agent.context import Context
 from vlnkit.agent.maps import Maps
 from vlnkit.agent.packing import join_padded
 from vlnkit.agent.steps import STOP, Scores, Steps
 from vlnkit.data.batch import Batch
 from vlnkit.errors import InputError
+from vlnkit.metrics.navigation import score_trajectory
 from vlnkit.world.episode import Decision, Trajectory
 
 LEAST_PROBABILITY = 0.0005  # rarer moves are left out of a recorded decision
@@ -64,6 +66,13 @@ class Rollout:
     _scores: list[Scores]
     _maps: Maps
     _pre_explored: Collection[str]
+
+    def __repr__(self) -> str:
+        return f"Rollout({self.context.mode}, {len(self.context.batch)} episodes, {len(self.steps)} decisions)"
+
+    def _repr_html_(self) -> str:
+        batch = self.context.batch
+        return viz.episodes_html(batch.episodes, batch.scenes.houses, self.trajectories, score_trajectory)
 
     @cached_property
     def scores(self) -> Scores:

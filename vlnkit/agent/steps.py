@@ -51,7 +51,7 @@ class Steps:
     def __len__(self) -> int:
         return len(self.episode)
 
-    def __getitem__(self, rows: np.ndarray) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @classmethod
@@ -89,6 +89,9 @@ class Scores:
     object_logits: Tensor | None = None
     map_embeddings: Tensor | None = None
     local_embeddings: Tensor | None = None
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(**{name: value[rows] for name, value in vars(self).items() if value is not None})
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

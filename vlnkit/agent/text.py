@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vlnkit.agent.frozen import FrozenStates
 from vlnkit.agent.layers import Dropout, Encoder, LayerShape, initialise
 from vlnkit.agent.packing import Packing, lengths_to_mask, to_tensor
 from vlnkit.errors import InputError
@@ -17,7 +18,6 @@ from vlnkit.world.episode import Instruction
 
 BERT = "google-bert/bert-base-uncased"  # the vocabulary of the token ids in annotation files
 BERT_MASK = 103
-BLOCK_TOKENS, CACHED_BLOCKS = 100_000, 20
 
 
 class Vocabulary:
@@ -101,9 +101,7 @@ class PretrainedTextEncoder(nn.Module):
         self.dropout, self.encoder = Dropout(shape.dropout), Encoder(shape, layers)
         initialise(self)
         self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).requires_grad_(not frozen)
-        self._states: dict[Instruction, np.ndarray] = {}
-        self._free = np.empty((0, model.config.hidden_size), np.float16)
-        self._blocks = 0
+        self.states = FrozenStates()
         self.register_load_state_dict_post_hook(_forget_states)
         self.train()
 
@@ -114,32 +112,30 @@ class PretrainedTextEncoder(nn.Module):
 
     def forward(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         device = self.positions.weight.device
-        read = self._frozen_states if self.frozen else self.vocabulary.encode
-        rows = [read(instruction) for instruction in instructions]
-        mask = lengths_to_mask(np.array([len(row) for row in rows]))
-        packing, states = Packing.of_mask(mask, device), to_tensor(np.concatenate(rows), device)
-        if not self.frozen:
-            states = packing.pack(self.model(input_ids=packing.pad(states), attention_mask=to_tensor(mask, device))[0])
+        if self.frozen:
+            rows = self.states.get(instructions, self._read_frozen)
+            states, lengths = to_tensor(np.concatenate(rows), device), np.array([len(row) for row in rows])
+        else:
+            states, lengths = self._read(instructions)
+        mask = lengths_to_mask(lengths)
+        packing = Packing.of_mask(mask, device)
         tokens = self.projection(states.float()) + self.positions(to_tensor(mask.nonzero()[1], device))
         return packing.pad(self.encoder(self.dropout(tokens), packing)), mask
 
-    def _frozen_states(self, instruction: Instruction) -> np.ndarray:
-        # One at a time, so that an instruction's states never depend on the batch in which it first came.
-        if (states := self._states.get(instruction)) is None:
-            ids = torch.tensor([self.vocabulary.encode(instruction)], device=self.positions.weight.device)
-            with torch.no_grad():
-                states = self.model(input_ids=ids)[0][0].half().cpu().numpy()
-            self._remember(instruction, states)
-        return states
+    def _read(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
+        """Give the Hugging Face model's states, packed, and each instruction's length."""
+        device, rows = self.positions.weight.device, [self.vocabulary.encode(each) for each in instructions]
+        lengths = np.array([len(row) for row in rows])
+        mask = lengths_to_mask(lengths)
+        packing = Packing.of_mask(mask, device)
+        ids = packing.pad(to_tensor(np.concatenate(rows), device))
+        return packing.pack(self.model(input_ids=ids, attention_mask=to_tensor(mask, device))[0]), lengths
 
-    def _remember(self, instruction: Instruction, states: np.ndarray) -> None:
-        # In large blocks: thousands of small arrays would fragment the heap, and slow every later allocation.
-        if len(states) > len(self._free) and self._blocks < CACHED_BLOCKS:
-            self._free, self._blocks = np.empty((BLOCK_TOKENS, states.shape[1]), np.float16), self._blocks + 1
-        if len(states) <= len(self._free):
-            self._states[instruction], self._free = np.split(self._free, [len(states)])
-            self._states[instruction][:] = states
+    @torch.no_grad()
+    def _read_frozen(self, instructions: Sequence[Instruction]) -> list[np.ndarray]:
+        states, lengths = self._read(instructions)
+        return np.split(states.half().cpu().numpy(), lengths.cumsum()[:-1])
 
 
 def _forget_states(encoder: PretrainedTextEncoder, _: Any) -> None:
-    encoder._states, encoder._blocks = {}, 0
+    encoder.states.forget()

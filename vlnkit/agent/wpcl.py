@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from vlnkit.agent.contrast import (
     PartialContrastModule,
-    histories,
+    history_selections,
     object_feature_count,
     partial_info_nce,
     require_object_lists,
@@ -19,7 +19,7 @@ from vlnkit.agent.contrast import (
 from vlnkit.agent.duet import duet_settings
 from vlnkit.agent.expert import object_labels
 from vlnkit.agent.navigator import PARTS, Navigator
-from vlnkit.agent.packing import to_tensor
+from vlnkit.agent.packing import Packing, to_tensor
 from vlnkit.agent.rollout import Rollout
 from vlnkit.agent.steps import NO_LABEL
 from vlnkit.agent.weights import Weights
@@ -113,9 +113,7 @@ class WPCLAgent(Navigator):
         The teacher walks the first half of the batch, and the agent itself the second.
         """
         half = (len(batch) + 1) // 2
-        teacher = self.rollout(batch[:half], "teacher")
-        sampled = self.rollout(batch[half:] or batch, "sample")
-        return self.rollout_losses(teacher, sampled)
+        return self.rollout_losses(*self.dagger_rollouts(batch[:half], batch[half:] or batch))
 
     def rollout_losses(self, teacher: Rollout, sampled: Rollout) -> dict[str, Tensor]:
         """Give the terms that come from the two passes."""
@@ -139,17 +137,21 @@ class WPCLAgent(Navigator):
 
     def contrastive_loss(self, rollout: Rollout) -> Tensor:
         """Give partial InfoNCE on the views that each episode visited, averaged over episodes."""
-        given, batch = self.hparams, rollout.context.batch
+        given, batch, steps = self.hparams, rollout.context.batch, rollout.steps
         views = LEVEL_VIEWS if given.history_views == "level" else slice(None)
         count = object_feature_count(self.feature_size, given.object_fraction, given.temperature)
-        losses = []
-        for features, selection in histories(batch, rollout.steps, views, given.min_shared, self.device):
-            if type(self.contrast) is PartialContrastModule:
-                leading = self.contrast.leading(features, count)
-            else:
-                leading = self.contrast(features)[..., :count]
-            losses.append(partial_info_nce(leading, selection, 1.0, given.temperature))
-        return torch.cat(losses).mean()
+        features = torch.cat(rollout.context.view_features or [self.look(batch, steps).view_features])[:, views]
+        if type(self.contrast) is PartialContrastModule:
+            leading = self.contrast.leading(features, count)
+        else:
+            leading = self.contrast(features)[..., :count]
+        longest = steps.time.max() + 1
+        histories = Packing(steps.episode * longest + steps.time, (len(batch), longest), self.device)
+        present = histories.pad(leading.new_ones(leading.shape[:2])).flatten(1)
+        selections = history_selections(batch, steps, views, given.min_shared, self.device)
+        return partial_info_nce(
+            histories.pad(leading).flatten(1, 2), selections, 1.0, given.temperature, present
+        ).mean()
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

@@ -1,6 +1,7 @@
 """Read and write checkpoints safely."""
 
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,12 @@ STAMP = "vlnkit"  # the checkpoint's entry for the format version, the module's 
 
 
 def read_weights(path: PathLike) -> dict[str, Any]:
-    """Read a torch or safetensors file without running any code in it."""
+    """Read a torch or safetensors file without running any code in it. Tensors are read when they are used."""
     file = Path(path).expanduser()
     if not file.is_file():
         raise MissingFileError(f"There is no checkpoint file at {str(path)!r}.")
     try:
-        content = torch.load(file, map_location="cpu", weights_only=True)
+        content = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except Exception as error:  # a damaged file fails in whichever way its bytes lead the unpickler
         cause = "it holds more than weights" if isinstance(error, pickle.UnpicklingError) else "it is damaged"
         raise InputError(f"{path} cannot be read as a checkpoint: {cause}, or it is another kind of file.") from error

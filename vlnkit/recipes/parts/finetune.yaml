@@ -2,7 +2,7 @@
 model:
   class_path: vlnkit.WPCLAgent
 data:
-  eval_batch_size: 32
+  eval_batch_size: 256
 trainer:
   max_steps: 20000
   val_check_interval: 1000

@@ -4,6 +4,7 @@ model:
   class_path: vlnkit.WPCLPretrainer
 data:
   batch_size: 32
+  eval_batch_size: 256
 trainer:
   max_steps: 100000
   val_check_interval: 2500

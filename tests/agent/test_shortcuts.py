@@ -1,0 +1,121 @@
+"""What makes the follower fast changes none of its results."""
+
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.agent.small import CAPTION_STYLE, small_agent, small_data
+from vlnkit import WPCLAgent
+from vlnkit.agent import frozen, graphs, navigator
+from vlnkit.agent.layers import LayerShape, SelfAttention
+from vlnkit.world import Instruction
+
+
+class OwnChoice(WPCLAgent):
+    def choose(self, context, steps, scores):
+        assert scores.logits.requires_grad
+        return super().choose(context, steps, scores)
+
+
+@pytest.mark.parametrize(("task", "style"), [("r2r", CAPTION_STYLE), ("reverie", {})])
+def test_walking_first_gives_the_losses_and_gradients_of_scoring_each_step(demo_root, task, style):
+    batch, results = small_data(demo_root, task).batch("train")[::2], []
+    for cls in (WPCLAgent, OwnChoice):
+        agent = small_agent(demo_root, task, cls, seed=1, **style)
+        teacher, sampled = agent.dagger_rollouts(batch[:4], batch[4:])
+        assert len(sampled._scores) == (1 if cls is WPCLAgent else sampled.steps.time.max() + 1)
+        terms = agent.rollout_losses(teacher, sampled)
+        sum(terms.values()).backward()
+        gradients = {name: weight.grad for name, weight in agent.named_parameters()}
+        results.append((terms, gradients, teacher.trajectories + sampled.trajectories))
+    assert sampled.steps.time.max() > 1
+    assert results[0][2] == results[1][2]
+    torch.testing.assert_close(results[0][:2], results[1][:2], rtol=1e-3, atol=1e-4)
+
+
+def test_every_weight_gets_its_gradient_under_autocast(demo_root):
+    agent, batch = small_agent(demo_root), small_data(demo_root).batch("train")[:2]
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = sum(agent.losses(batch).values())
+    loss.backward()
+    assert [name for name, weight in agent.named_parameters() if weight.grad is None] == []
+
+
+class CountCasts(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.casts = Counter()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function in (torch.ops.aten._to_copy.default, torch.ops.aten.to.dtype):
+            self.casts[args[0].data_ptr()] += 1
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_walk_converts_each_weight_once(demo_root, mode):
+    agent, batch = small_agent(demo_root, seed=1), small_data(demo_root).batch("train")[:4]
+    with mode(), torch.autocast("cpu", torch.bfloat16, cache_enabled=False), CountCasts() as counter:
+        assert agent.rollout(batch).steps.time.max() > 0
+    assert counter.casts[agent.policy.map_branch.cross[0].query.weight.data_ptr()] == 1
+
+
+@pytest.fixture
+def padded_as_for_graphs(monkeypatch):
+    """Take the way of CUDA graphs on the CPU: the same padded inputs, with the layers run again for each replay."""
+    monkeypatch.setattr(graphs.Graphs, "_record", lambda self, run: run)
+
+    @contextmanager
+    def padded():
+        with monkeypatch.context() as patch:
+            patch.setattr(navigator, "replaying", lambda _: graphs.replaying(True))
+            yield
+
+    return padded
+
+
+@pytest.mark.parametrize(("task", "style"), [("r2r", CAPTION_STYLE), ("soon", {})])
+@torch.no_grad()
+def test_the_padding_for_graphs_changes_no_score(demo_root, padded_as_for_graphs, task, style):
+    agent, batch = small_agent(demo_root, task, seed=1, **style), small_data(demo_root, task).batch("train")[:9]
+    expected = agent.rollout(batch)
+    with padded_as_for_graphs():
+        found = agent.rollout(batch)
+    assert graphs._recorded[agent.policy.local_branch][False]._graphs
+    torch.testing.assert_close(vars(found.scores), vars(expected.scores), rtol=0, atol=1e-4)
+
+
+@torch.no_grad()
+def test_a_stack_with_a_hook_is_not_replayed(demo_root, padded_as_for_graphs):
+    agent, batch = small_agent(demo_root), small_data(demo_root).batch("train")[:2]
+    agent.policy.map_branch.layers[0].register_forward_hook(lambda *_: None)
+    with padded_as_for_graphs():
+        agent.rollout(batch)
+    assert not graphs._recorded[agent.policy.map_branch][False]._graphs
+
+
+def test_frozen_states_depend_on_the_expected_groups_and_not_on_the_order(monkeypatch):
+    monkeypatch.setattr(frozen, "GROUP_SIZE", 2)
+    monkeypatch.setattr(frozen, "MOST_KEPT", 4)
+    one, two, three, four, five = (Instruction("a" * length) for length in range(1, 6))
+    states, reads = frozen.FrozenStates(), []
+
+    def read(group):
+        reads.append(group)
+        return [np.array([len(each.text)]) for each in group]
+
+    states.expect([four, one, three, two, five])
+    assert np.concatenate(states.get([five, three, five], read)).tolist() == [5, 3, 5]
+    assert np.concatenate(states.get([four, two, one], read)).tolist() == [4, 2, 1]
+    assert reads == [[three, four], [five, five], [one, two]]
+
+
+def test_attention_with_a_tiny_dropout_equals_torchs():
+    attention = SelfAttention(LayerShape(12, 3, 12, attention_dropout=1e-9))
+    torch.manual_seed(0)
+    parts, bias = torch.randn(3, 2, 3, 5, 4), torch.randn(2, 1, 5, 5).index_fill(3, torch.tensor(4), -torch.inf)
+    torch.testing.assert_close(attention.train().attend(*parts, bias), attention.eval().attend(*parts, bias))

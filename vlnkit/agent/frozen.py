@@ -1,0 +1,46 @@
+"""Keep a frozen text encoder's token states, so that it reads each instruction once."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from vlnkit.world.episode import Instruction
+
+GROUP_SIZE = 32
+MOST_KEPT = 120_000  # instructions: about 3 GB of R2R's in MiniLM. Further ones are read at each use.
+
+
+class FrozenStates:
+    """Reads instructions in fixed groups of similar length.
+
+    Rounding depends on an instruction's neighbours in the encoder's batch. With groups that are fixed beforehand,
+    its states are the same in any order of training, in any batch size, and after a resume.
+    """
+
+    def __init__(self) -> None:
+        self._groups: dict[Instruction, list[Instruction]] = {}
+        self._states: dict[Instruction, np.ndarray] = {}
+
+    def expect(self, instructions: Iterable[Instruction]) -> None:
+        """Group the instructions that have no group yet. A group is read when the first of it is asked for."""
+        new = [each for each in dict.fromkeys(instructions) if each not in self._groups]
+        new = sorted(new[: MOST_KEPT - len(self._groups)], key=lambda each: len(each.token_ids or each.text or ""))
+        for first in range(0, len(new), GROUP_SIZE):
+            group = new[first : first + GROUP_SIZE]
+            self._groups |= dict.fromkeys(group, group)
+
+    def get(
+        self, instructions: Sequence[Instruction], read: Callable[[list[Instruction]], list[np.ndarray]]
+    ) -> list[np.ndarray]:
+        """Give each instruction's states, ``[its tokens, width]``."""
+        self.expect(instructions)
+        for each in instructions:
+            if each not in self._states and (group := self._groups.get(each)):
+                self._states |= zip(group, read(group), strict=True)
+        others = [each for each in instructions if each not in self._states]
+        passing = dict(zip(others, read(others), strict=True)) if others else {}
+        return [self._states[each] if each in self._states else passing[each] for each in instructions]
+
+    def forget(self) -> None:
+        """Drop the states, which new weights have made wrong."""
+        self._states.clear()
