@@ -23,3 +23,13 @@ def load_model(loader: Any, name: str, unused: tuple[str, ...] = ("pooler.",), *
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
         raise InputError(f"{name} lacks weights that a {type(model).__name__} needs, such as {missing[0]}.")
     return model
+
+
+def load_nf4_model(loader: Any, name: str, device: Any, dtype: Any, **options: Any) -> Any:
+    """Load a model onto a device, quantising each weight to NF4 as it is read. It computes in ``dtype``."""
+    from transformers import BitsAndBytesConfig
+
+    nf4 = BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
+    )
+    return load_model(loader, name, dtype=dtype, quantization_config=nf4, device_map={"": device}, **options)

@@ -56,7 +56,7 @@ def random_llama(name: str, nf4: bool) -> LlamaForCausalLM:
     sizes = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
     config = LlamaConfig(**dict(zip(sizes.split(), SHAPES[name], strict=True)))
     if not nf4:
-        return LlamaForCausalLM(config).to(DEVICE)
+        return LlamaForCausalLM._from_config(config, dtype=DTYPE).to(DEVICE)
     with torch.device("meta"):
         model = LlamaForCausalLM._from_config(config, dtype=DTYPE)
     for path, full in list(model.model.layers.named_modules()):

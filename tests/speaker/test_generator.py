@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from tests.speaker.runs import make_trainer
 from vlnkit import InputError, InstructionGAN, R2RDataModule, REVERIEDataModule, SOONDataModule
 from vlnkit.files.annotations import write_items
+from vlnkit.speaker import Decoding
 from vlnkit.speaker.gumbel import gumbel_noise, straight_through
 from vlnkit.speaker.reader import spoken
 from vlnkit.world import Instruction
@@ -75,6 +76,42 @@ def test_the_parallel_pass_chooses_the_tokens_that_were_sampled_with_the_cache(g
     assert mask.sum(dim=1)[:3].tolist() == [4, 1, 12]
     assert (generator(prompts, tokens) + noise[mask]).argmax(dim=1).equal(tokens[mask])
     assert generator.model.training
+
+
+def test_greedy_text_is_transformers_own_though_finished_rows_are_dropped(make_gan, batch):
+    gan = make_gan(max_tokens=30)
+    generator, prompts, sizes = gan.generator, gan.prompts(batch.items, batch.scenes), []
+    # The end wins wherever a third of the vocabulary would have, so rows finish at different times.
+    head = generator.model.get_output_embeddings()
+
+    def end_often(_, __, logits):
+        sizes.append(len(logits))
+        ends = logits.argmax(dim=-1, keepdim=True) % 3 == 0
+        return logits + 100 * ends * (torch.arange(logits.shape[-1]) == generator.end)
+
+    head.register_forward_hook(end_often)
+    ours = generator.sample(prompts, torch.zeros(5, 30, generator.words.num_embeddings))
+    assert sizes[0] == 5 > sizes[-1]
+    table, heads = generator.eval().embed_prompts(prompts)
+    for row, rows in zip(ours, heads, strict=True):
+        (theirs,) = generator.model.generate(inputs_embeds=table[rows][None], max_new_tokens=30)
+        assert row[: len(theirs)].equal(theirs)
+
+
+def test_sampled_tokens_follow_the_tempered_softmax_within_top_p():
+    torch.manual_seed(0)
+    logits = torch.tensor([0.0, 0.16, 0.01, 0.25]).log().expand(40_000, 4)  # their roots are 0, 0.4, 0.1 and 0.5
+    for top_p, expected in [(1.0, [0, 0.4, 0.1, 0.5]), (0.8, [0, 4 / 9, 0, 5 / 9])]:
+        drawn = Decoding(sample=True, sampling_temperature=2.0, top_p=top_p).draw(logits)
+        assert_close(drawn.bincount() / 40_000, torch.tensor(expected), atol=0.01, rtol=0)
+
+
+def test_groups_of_rows_give_the_results_of_one_batch(gan, batch, monkeypatch):
+    prompts, tokens = gan.prompts(batch.items, batch.scenes), gan.generator.encode(["go " * n for n in (9, 1, 5, 2, 7)])
+    whole = gan.generator(prompts, tokens), gan.discriminator(prompts, tokens)
+    monkeypatch.setattr("vlnkit.speaker.reader.POSITIONS_IN_A_GROUP", 30)
+    assert len([*gan.generator.join(prompts, gan.generator.words(tokens), [5] * 5)]) > 1
+    assert_close((gan.generator(prompts, tokens), gan.discriminator(prompts, tokens)), whole, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("beams", [1, 3])

@@ -10,6 +10,7 @@ from vlnkit.data.scenes import Scenes
 from vlnkit.files.features import FeatureStore
 from vlnkit.files.object_lists import ObjectLists
 from vlnkit.speaker import describe_path, shuffle_paths
+from vlnkit.speaker.prompts import floor_heights, hide_label, show_label
 from vlnkit.world import Instruction, Item
 from vlnkit.world.target import Box, Target
 
@@ -47,6 +48,32 @@ def test_the_goals_panorama_adds_its_mean_and_its_commonest_objects(scenes):
     assert prompt.views[-1].tolist() == [4, 17.5]
     assert prompt.cues[:, 4].tolist() == [0, 0, 0, 1]
     assert prompt.text == " floor lamp: door, rug"
+
+
+def test_side_views_are_the_means_to_the_left_to_the_right_and_ahead(scenes):
+    prompt = describe_path(WALK, scenes, turns=True, side_views=True)
+    # Going north, ahead is columns 11, 0 and 1. A column's mean over its three views is its number plus 12.
+    assert prompt.views[:6].tolist() == [[1, 21], [1, 15], [1, 16], [2, 16], [2, 18], [2, 15]]
+    assert prompt.cues[:3] == pytest.approx(np.array([[-1, 0, 0, 0, 1], [1, 0, 0, 0, 1], [1, 0, 0, 1, 0]]), abs=1e-6)
+    assert len(prompt.views) == len(prompt.cues) == 9
+
+
+def test_storeys_are_counted_from_the_lowest_and_stairs_make_none(scenes):
+    house, heights = flat(), {"a": -1.5, "b": -1.4, "c": 0.0, "e": 1.5, "f": 1.5}
+    house.positions = np.array(
+        [[*at[:2], heights.get(name, 1.5)] for name, at in zip(house.viewpoints, house.positions, strict=True)]
+    )
+    assert floor_heights(house).tolist() == [-1.5, 1.5]
+    assert (
+        describe_path(WALK, replace(scenes, houses={"flat": house}), storey=True).text == " up level 2 of 2 floor lamp:"
+    )
+    assert describe_path(WALK, scenes, storey=True).text == " on level 1 of 1 floor lamp:"
+
+
+def test_the_label_is_hidden_as_a_whole_word_and_comes_back():
+    hidden = hide_label("Floor lamp, floor lamps, floor lampshade, subfloor lamp", WALK)
+    assert hidden == "@, @s, floor lampshade, subfloor lamp"
+    assert show_label(hidden, WALK).startswith("floor lamp, floor lamps, ")
 
 
 def test_facing_a_target_that_is_low_and_to_the_south(scenes):

@@ -41,14 +41,21 @@ def shrunk(demo_root, tiny_llama, other_llama, tiny_bert, resnet_tsv):
     """Give the command line that runs a recipe with small models, for few steps, on generated houses."""
 
     def command(recipe, folder, **more):
-        options = {"model.generator": tiny_llama, "model.feature_size": 16, "model.max_tokens": 10}
+        options = {"model.feature_size": 16, "model.max_tokens": 10}
         options |= {"model.generator_steps": 2, "model.discriminator_steps": 1, "model.adversarial_steps": 1}
         options |= {"data.root": demo_root, "data.batch_size": 2, "trainer.default_root_dir": folder}
         options |= {"trainer.accelerator": "cpu", "trainer.precision": "32-true", "model.base_dtype": "float32"}
         if recipe.endswith("captions"):
-            options |= {"model.discriminator": tiny_llama, "data.caption_encoder": tiny_bert}
+            options |= {"model.scratch_width": 32, "model.scratch_layers": 1, "data.caption_encoder": tiny_bert}
+        elif recipe.endswith("smollm"):
+            options |= {"model.generator": tiny_llama, "model.discriminator": tiny_llama}
+            options |= {"data.caption_encoder": tiny_bert}
         else:
-            options |= {"model.discriminator": other_llama, "data.view_features": resnet_tsv}
+            options |= {
+                "model.generator": tiny_llama,
+                "model.discriminator": other_llama,
+                "data.view_features": resnet_tsv,
+            }
             options |= {"trainer.accumulate_grad_batches": 2}
         if recipe == "reverie-aigen-llama":
             options["data.object_lists"] = "object_lists.json"
@@ -65,13 +72,14 @@ def test_the_papers_recipe_has_the_papers_settings(monkeypatch):
     assert (settings.generator_lr, settings.discriminator_lr) == (0.2e-3, 0.2e-2)
     assert recipe["data"]["init_args"]["batch_size"] * recipe["trainer"]["accumulate_grad_batches"] == 48
     departures = ["likelihood_weight", "mismatch_weight", "turns", "face_target", "goal_panorama"]
+    departures += ["side_views", "storey", "copy_label", "weight_decay", "feature_dropout"]
     assert not any(settings[name] for name in departures)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_recipe_runs_all_stages_and_its_predictions_score_as_logged(recipe, shrunk, demo_root, tmp_path, capsys):
     main(shrunk(recipe, tmp_path))
-    assert list(logged(tmp_path, "train/likelihood_loss")) == ([1, 2, 4] if recipe.endswith("captions") else [1, 2])
+    assert list(logged(tmp_path, "train/likelihood_loss")) == ([1, 2] if "aigen" in recipe else [1, 2, 4])
     assert list(logged(tmp_path, "train/discriminator_loss")) == [3, 4]
     assert list(logged(tmp_path, "val_unseen/cider")) == [2, 4]
 

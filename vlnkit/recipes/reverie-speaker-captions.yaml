@@ -2,6 +2,8 @@
 extends: parts/speaker-captions
 model:
   init_args:
-    max_tokens: 32
+    storey: true
+    copy_label: true
+    max_tokens: 40
 data:
   class_path: vlnkit.REVERIEDataModule

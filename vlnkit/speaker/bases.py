@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.hub import cached_file, extract_commit_hash
 
 from vlnkit.errors import InputError
 from vlnkit.hardware import default_device, fastest_dtype
-from vlnkit.hub import load_model, load_pretrained
+from vlnkit.hub import load_model, load_nf4_model, load_pretrained
 
 Quantization = Literal["nf4"] | None
 BaseDtype = Literal["auto", "float32", "bfloat16", "float16"]
@@ -56,12 +56,7 @@ def load_base(name: str, revision: str | None, quantization: Quantization, dtype
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     stored = fastest_dtype(device) if dtype == "auto" else getattr(torch, dtype)
-    nf4 = BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=stored
-    )
-    model = load_model(
-        AutoModelForCausalLM, name, revision=revision, dtype=stored, quantization_config=nf4, device_map={"": device}
-    )
+    model = load_nf4_model(AutoModelForCausalLM, name, device, stored, revision=revision)
     for layer in model.modules():
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             # Otherwise the first evaluation repacks the weights for a kernel that passes no gradient.

@@ -56,11 +56,12 @@ class Decoding:
         def choose(logits: Tensor, rows: Tensor, place: int) -> Tensor:
             if place == 0:
                 logits[:, blank] = -torch.inf
-            return self._draw(logits) if self.sample else logits.argmax(dim=1)
+            return self.draw(logits) if self.sample else logits.argmax(dim=1)
 
         return continue_prompts(model, inputs, present, choose, end, max_tokens, self.instructions_per_path)
 
-    def _draw(self, logits: Tensor) -> Tensor:
+    def draw(self, logits: Tensor) -> Tensor:
+        """Sample a token from each row of logits."""
         logits = logits / self.sampling_temperature
         if self.top_p < 1:
             logits = TopPLogitsWarper(self.top_p)(None, logits)  # type: ignore[arg-type]

@@ -1,34 +1,34 @@
-# A speaker for a laptop: SmolLM2-135M reads the views' captions, and judges its own instructions.
+# A speaker for a laptop: a small Llama learns from scratch to read the views' captions. Nothing is downloaded for it.
 model:
   class_path: vlnkit.InstructionGAN
   init_args:
-    generator: &base HuggingFaceTB/SmolLM2-135M-Instruct
-    discriminator: *base
+    generator: from-scratch
+    discriminator: from-scratch
     feature_size: 384
-    quantization: null
-    gradient_checkpointing: false
+    feature_dropout: 0.3
+    turns: true
     goal_panorama: true
-    most_objects: 2
-    generator_steps: 700
-    discriminator_steps: 25
-    adversarial_steps: 25
-    generator_lr: 1.0e-3
-    discriminator_lr: 3.0e-4
+    most_objects: 4
+    generator_steps: 1400
+    discriminator_steps: 0
+    adversarial_steps: 0
+    generator_lr: 3.0e-3
+    discriminator_lr: 1.0e-3
+    weight_decay: 0.1
     warmup: 0.04
     decay: true
-    # These two keep a discriminator that has had little training from undoing the first stage.
-    adversarial_lr_factor: 0.05
+    adversarial_lr_factor: 0.1
     likelihood_weight: 0.1
 data:
   init_args:
     view_features: captions
     object_lists: captions
-    batch_size: 8
-    eval_batch_size: 64
+    batch_size: 128
+    eval_batch_size: 256
     val_splits: [val_unseen]
     predict_split: val_unseen
 trainer:
   max_epochs: -1 # the last stage ends the run
-  val_check_interval: 1000 # and at the end of each stage that trains the generator
+  val_check_interval: 5000 # and at the end of each stage that trains the generator
   gradient_clip_val: 1.0
   log_every_n_steps: 1
