@@ -2,19 +2,17 @@
 
 import argparse
 import math
-import pkgutil
-import sys
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vlnkit.disk import write_text
+from vlnkit import viz
+from vlnkit.disk import atomic
 from vlnkit.errors import InputError, some
 from vlnkit.files.root import DataRoot
 from vlnkit.progress import say
-from vlnkit.viz.maps import draw_map
 from vlnkit.world.house import House, Houses
 
 if TYPE_CHECKING:
@@ -22,6 +20,7 @@ if TYPE_CHECKING:
     from vlnkit.data.scenes import Scenes
 
 LONGEST_LABEL = 20  # Matterport's ids would cover the map
+FORMATS = (".svg", ".png", ".pdf")
 
 
 def main(arguments: list[str]) -> None:
@@ -36,10 +35,13 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--object-features", metavar="STORE", help="likewise, for an agent that chooses objects")
     parser.add_argument("--out", type=Path, default=Path("route.svg"), metavar="FILE", help="default: %(default)s")
     options = parser.parse_args(arguments)
-    if not math.isfinite(options.heading) or options.out.suffix.lower() != ".svg":
-        parser.error("--heading must be a number, and --out an .svg file")
+    if not math.isfinite(options.heading) or options.out.suffix.lower() not in FORMATS or options.out.is_dir():
+        parser.error("--heading must be a number, and --out an .svg, .png or .pdf file")
 
-    agent, data = _load(options.checkpoint)
+    from vlnkit.agent.navigator import Navigator
+    from vlnkit.cli.trained import load_trained
+
+    agent, _, data = load_trained(options.checkpoint, Navigator)
     data |= {key: value for key in ("root", "view_features", "object_features") if (value := getattr(options, key))}
     if needed := [f"--{key.replace('_', '-')}" for key in ("root", "view_features") if not data.get(key)]:
         raise InputError(f"{options.checkpoint} does not say where its data is. Give {' and '.join(needed)}.")
@@ -53,28 +55,12 @@ def main(arguments: list[str]) -> None:
     if walk.object_id is not None:
         print(f"Chose object {walk.object_id}.")
     labels = {name: name for name in house.viewpoints if len(name) <= LONGEST_LABEL}
-    write_text(options.out, draw_map(house, [options.start], walk.viewpoints, labels))
+    figure = viz.plot_trajectory(
+        house, walked=walk.viewpoints, title=options.instruction, labels=labels, margin=math.inf
+    )
+    with atomic(options.out) as staged:
+        figure.savefig(staged, dpi=200)
     say(f"Drew the route in {options.out}.")
-
-
-def _load(path: Path) -> tuple["Navigator", dict[str, Any]]:
-    """Give the agent, and the settings of the data that it was trained on, if the checkpoint has them."""
-    from vlnkit.agent.navigator import Navigator
-    from vlnkit.hardware import default_device
-    from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
-
-    checkpoint = read_weights(path)
-    check_stamp(checkpoint, "follower", path)
-    name = checkpoint[STAMP]["class_path"]
-    sys.path.append("")  # the class may be in the working folder
-    try:
-        kind = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{path} holds a {name}, which cannot be imported from here ({error}).") from None
-    if not (isinstance(kind, type) and issubclass(kind, Navigator)):
-        raise InputError(f"{path} names {name}, which is not a follower.")
-    data = checkpoint[STAMP].get("options", {}).get("data", {}).get("init_args", {})
-    return kind.load_from_checkpoint(path).to(default_device()), dict(data)
 
 
 def _house(houses: Houses, name: str | None, start: str) -> House:

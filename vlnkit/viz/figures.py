@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -24,6 +25,7 @@ REFERENCE_COLOUR, WALK_COLOURS = "#0072b2", ("#d55e00", "#009e73", "#cc79a7", "#
 PANEL = 3.4  # inches, a column of a paper
 SCALE_BAR = 3  # metres, the radius of success
 BORDER = 1.5  # metres
+LEGEND_COLUMN = 0.8  # inches
 LETTERS_PER_INCH, LINE_HEIGHT = 14, 0.15  # of a title
 VERBATIM: dict = {"parse_math": False, "usetex": False}  # a dollar sign in an instruction is not a formula
 
@@ -99,7 +101,10 @@ def plot_trajectory(
             panel.set_title(f"Floor {its_floors[0] + 1} of {floors.max() + 1}", fontsize=9)
     if ax is None and passed:
         lines = [line for panel in panels for line in panel.get_lines()]
-        _legend(figure, {name: line for line in lines if not (name := str(line.get_label())).startswith("_")})
+        entries = {name: line for line in lines if not (name := str(line.get_label())).startswith("_")}
+        if len(panels) > 1:
+            entries["Another floor"] = Line2D([], [], linestyle=":", color="0.4", linewidth=1)
+        _legend(figure, entries)
     _add_title(figure, ax, title)
     return figure
 
@@ -197,9 +202,10 @@ def _frame(ax: Axes, low: np.ndarray, high: np.ndarray) -> None:
 
 
 def _legend(figure: Figure, entries: dict[str, Any]) -> None:
-    spacing: dict = {"columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.6, "markerscale": 0.8}
+    spacing: dict = {"columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.8, "markerscale": 0.8}
+    columns = int(figure.get_figwidth() / LEGEND_COLUMN)
     legend = figure.legend(
-        [*entries.values()], [*entries], loc="outside lower center", ncols=4, frameon=False, fontsize=8, **spacing
+        [*entries.values()], [*entries], loc="outside lower center", ncols=columns, frameon=False, fontsize=8, **spacing
     )
     for text in legend.get_texts():
         text.set(**VERBATIM)

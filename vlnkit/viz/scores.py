@@ -18,8 +18,8 @@ HEADINGS = {
 OUTCOMES = {
     "success": "Success",
     "object": "Wrong object",
-    "passed": "Passed the goal",
-    "missed": "Missed the goal",
+    "passed": "Passed goal",
+    "missed": "Missed goal",
     "unscored": "Not scored",
 }
 

@@ -15,7 +15,7 @@ function momentOf(episode, walk, wantedStep) {
   const probabilities = new Map([[STOP, stop], ...moves.map((move, place) => [move, shares[place]])]);
   // A decision may aim several hops away. After its last one, an agent stops or goes back to do so.
   const nextStep = turn < 0 ? step + 1 : walk.decisions[turn + 1]?.[0];
-  const taken = walk.path[nextStep] ?? (moves.includes(walk.path.at(-1)) ? walk.path.at(-1) : STOP);
+  const taken = walk.path[nextStep] ?? STOP;
 
   const likely = moves.filter((move) => probabilities.get(move) >= UNLIKELY);
   const listed = new Set([...here.neighbours, ...likely, taken, ...(turn < 0 ? [] : [STOP])]);
@@ -45,7 +45,7 @@ function describeChoice(episode, walk, { here, row: hereRow, facing, step }, row
   return {
     words: `${turnWords(bearing(here, there) - facing)}, ${Math.hypot(...offset).toFixed(1)} m${climb}`,
     marks: [episode.reference.includes(row) && "reference", walk.path.slice(0, step).includes(row) && "visited"],
-    caption: view === undefined ? "Not a neighbour: seen earlier in the walk" : here.captions?.[view],
+    caption: view === undefined ? "Seen earlier, and not a neighbour" : here.captions?.[view],
   };
 }
 
@@ -66,15 +66,21 @@ function drawChoices(episode, walk, moment) {
       probability !== undefined && html("span", { class: "share" }, percent(probability)),
     );
   });
-  const { others, decided, step } = moment;
+  const { others } = moment;
   const rest = percent(others.reduce((sum, probability) => sum + probability, 0));
-  const returning = walk.decisions.length > 0 && step > walk.decisions.at(-1)[0];
-  const passing = returning ? "the way back to where it was likeliest to stop" : "the way to a place chosen earlier";
-  return [
-    html("ol", { class: "choices" }, items),
-    others.length > 0 && html("p", { class: "aside" }, `Other places on its map (${others.length}): ${rest}`),
-    walk.decisions.length > 0 && !decided && html("p", { class: "aside" }, `No decision here: this is ${passing}.`),
-  ];
+  const asides = [others.length > 0 && `Other places on its map (${others.length}): ${rest}`, remark(walk, moment)];
+  return [html("ol", { class: "choices" }, items), asides.map((text) => text && html("p", { class: "aside" }, text))];
+}
+
+// Explain a step that the probabilities alone do not.
+function remark({ decisions, path }, { step, decided, choices }) {
+  if (!decisions.length) return null;
+  const [lastDecision] = decisions.at(-1);
+  if (step > lastDecision) return "No decision here: it ends by going back to where it was likeliest to stop.";
+  if (!decided) return "No decision here: it is on its way to a place that it chose earlier.";
+  if (step < lastDecision) return null;
+  const cut = !choices[0].taken && "This was its last decision, as at the step limit.";
+  return [cut, step < path.length - 1 && "It then goes back to an earlier place."].filter(Boolean).join(" ");
 }
 
 // A full turn, with the way that the agent faces in the middle. The picture begins at heading -15 degrees.

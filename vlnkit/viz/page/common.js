@@ -34,7 +34,7 @@ function outcomeBadge(outcome, text = data.outcomes[outcome]) {
   return html("span", { class: `outcome ${outcome}`, title: data.outcomes[outcome] }, sign, text);
 }
 
-function preExploredBadge(text = "pre-explored") {
+function preExploredBadge(text = "* pre-explored") {
   return html("span", { class: "badge", title: "The agent trained on paths generated in this held-out house" }, text);
 }
 

@@ -38,7 +38,7 @@ function drawRuns() {
 function drawRun(run) {
   const { episode } = shown;
   const walk = episode.walks[run.number];
-  const name = comparing && html("h3", {}, runTag(run), run.name);
+  const name = comparing && html("h3", { title: run.name }, runTag(run), run.name);
   const article = (...parts) => html("article", { class: `run-${run.letter}` }, parts);
   if (!walk) return article(html("div", { class: "result" }, name, html("p", { class: "aside" }, "Not in this file.")));
 

@@ -36,7 +36,7 @@ function columns() {
   const value = (walk) => (key ? walk?.scores[key] : walk ? walk.path.length - 1 : undefined);
   const text = (number) => (Number.isFinite(number) ? number.toFixed(key ? 1 : 0) : "–");
   const order = Object.keys(data.outcomes);
-  const marked = (walk, ...cell) => [walk.preExplored && preExploredBadge("P"), ...cell];
+  const marked = (walk, cell) => [cell, walk.preExplored && preExploredBadge("*")];
   const ofRun = ({ number, letter }) => ({
     name: letter,
     kind: "run",

@@ -1,6 +1,7 @@
 // One floor of a house from above, with +y up and both axes at one scale.
 
-const MAP = { width: 480, height: 400, padding: 32, marginMetres: 2.5, scaleBarMetres: 3 };
+// A phone's map has fewer units, so that its marks and text stay as large.
+const MAP = { width: innerWidth < 640 ? 360 : 480, height: 380, padding: 32, marginMetres: 2.5, scaleBarMetres: 3 };
 
 // Give each viewpoint's place on the map. Both runs, and all steps and floors, share it.
 function projection(episode, wholeHouse) {
@@ -44,6 +45,9 @@ function drawMap(episode, walk, moment, { floor, wholeHouse, goToStep }) {
     probability > 0 && at(row, "chance", svg("circle", { r: 8 + 18 * Math.sqrt(probability) })),
     at(row, row === walk.path.at(-1) ? "pin stopped" : "pin", svg("circle", { r: 8 }), svg("text", { y: 3.8 }, number)),
   ];
+  const stairs = hopsOf(walk.path)
+    .filter(([from, to]) => onFloor(from) && !onFloor(to))
+    .map(([, to]) => svg("text", { x: places[to][0], y: places[to][1] + 21 }, `to floor ${viewpoints[to].floor + 1}`));
   const bar = MAP.scaleBarMetres * scale;
 
   return svg(
@@ -54,6 +58,7 @@ function drawMap(episode, walk, moment, { floor, wholeHouse, goToStep }) {
     route("reference", episode.reference),
     route("walked", walk.path),
     route("so-far", walk.path.slice(0, moment.step + 1)),
+    svg("g", { class: "stairs" }, stairs),
     at(walk.path[0], "start", svg("circle", { r: 12 })),
     episode.goals.map((row) => at(row, "goal", svg("rect", { x: -12, y: -12, width: 24, height: 24, rx: 2 }))),
     at(walk.path.at(-1), "stop", svg("circle", { r: 6 })),
