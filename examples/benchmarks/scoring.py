@@ -1,4 +1,4 @@
-"""Time scoring from Python and from the command line, on 100 items and on R2R's whole training split.
+"""Time scoring from Python and from the command line, on val unseen, on R2R's training split and on ten times that.
 
 python examples/benchmarks/scoring.py --root DIR
 """
@@ -10,21 +10,32 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
-from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
-from timing import command, compare, print_machine
+from timing import command, compare, print_machine, python
 
 from vlnkit.disk import write_json
 from vlnkit.files import DataRoot
 from vlnkit.files.annotations import write_items
-from vlnkit.files.predictions import read_trajectories, write_trajectories
+from vlnkit.files.predictions import write_trajectories
 from vlnkit.metrics import score_instructions, score_trajectories
 from vlnkit.world import Item, Trajectory
 from vlnkit.world.episode import episodes_of
 
 STRAY_STEPS = 3
+PYCOCOEVALCAP = """
+import json, sys
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+
+def tokens(groups):  # a carriage return would shift every later line of the tokenizer's output
+    return PTBTokenizer().tokenize({key: [{"caption": " ".join(text.split())} for text in texts] for key, texts in groups})
+
+sentences, items = (json.load(open(file)) for file in sys.argv[1:])
+written = tokens((key, [sentence]) for key, sentence in sentences.items())
+expected = tokens((str(item["path_id"]), item["instructions"]) for item in items)
+print([scorer.compute_score(expected, written)[0] for scorer in (Bleu(4), Rouge(), Cider())])
+"""
 
 
 def time_trajectories(root: DataRoot, items: list[Item], folder: Path, repeats: int) -> None:
@@ -40,31 +51,12 @@ def time_trajectories(root: DataRoot, items: list[Item], folder: Path, repeats: 
     write_trajectories(file, walks, episodes, root.houses)
     write_items(split, items)
 
-    def from_files() -> dict[str, float]:
-        fresh = DataRoot(root.path)
-        expected = episodes_of(fresh.items(str(split)))
-        return score_trajectories(read_trajectories(file, expected), expected, fresh.houses)
-
     jobs = {
         "Python, in memory": lambda: score_trajectories(walks, episodes, root.houses),
-        "Python, from files": from_files,
         "vlnkit score": command("score", file, "--root", root.path, "--split", split),
+        "vlnkit score A B": command("score", file, file, "--root", root.path, "--split", split),
     }
-    compare(f"{len(walks):,} trajectories", jobs, repeats)
-
-
-def score_with_pycocoevalcap(sentences: list[str], references: list[list[str]]) -> float:
-    """Compute BLEU, ROUGE-L and CIDEr behind the Java tokenizer, and give CIDEr."""
-
-    def tokens(groups: list[list[str]]) -> dict[int, list[str]]:
-        # A carriage return would shift every later line of the tokenizer's output.
-        captions = [[{"caption": text.replace("\r", " ")} for text in group] for group in groups]
-        return PTBTokenizer().tokenize(dict(enumerate(captions)))
-
-    expected, written = tokens(references), tokens([[sentence] for sentence in sentences])
-    Bleu(4).compute_score(expected, written, verbose=0)
-    Rouge().compute_score(expected, written)
-    return Cider().compute_score(expected, written)[0]
+    compare(f"{len(walks):,} trajectories", jobs, repeats, warm_up=False)
 
 
 def time_instructions(root: DataRoot, items: list[Item], folder: Path, repeats: int) -> None:
@@ -78,8 +70,8 @@ def time_instructions(root: DataRoot, items: list[Item], folder: Path, repeats: 
         "vlnkit score-instructions": command("score-instructions", file, "--root", root.path, "--split", split),
     }
     if shutil.which("java"):
-        jobs["pycocoevalcap with Java, from Python"] = lambda: score_with_pycocoevalcap(sentences, references)
-    compare(f"{len(items):,} instructions", jobs, repeats)
+        jobs["pycocoevalcap with Java, whole process"] = python("-c", PYCOCOEVALCAP, file, split)
+    compare(f"{len(items):,} instructions", jobs, repeats, warm_up=False)
 
 
 def main() -> None:
@@ -90,9 +82,10 @@ def main() -> None:
     print_machine()
     root = DataRoot(options.root)
     items = root.items("train")
+    tenfold = [replace(item, id=f"{item.id}x{copy}") for copy in range(10) for item in items]
     with tempfile.TemporaryDirectory() as folder:
         for benchmark in (time_trajectories, time_instructions):
-            for chosen in (items[:100], items):
+            for chosen in (root.items("val_unseen"), items, tenfold):
                 benchmark(root, chosen, Path(folder), options.repeats)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, Self
 
 import torch
 
+from vlnkit.classes import find_class
 from vlnkit.data.modules import R2RDataModule, REVERIEDataModule, SOONDataModule, VLNDataModule
 from vlnkit.data.scenes import Scenes
 from vlnkit.disk import PathLike
@@ -90,12 +90,8 @@ def file_digest(path: Path) -> str:
 
 
 def _find(name: str, base: type, path: PathLike) -> Any:
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{path} needs {name}, which cannot be imported from here ({error}).") from None
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{path} names {name}, which is not a {base.__name__}.")
+    if (found := find_class(name, base)) is None:
+        raise InputError(f"{path} needs {name}, which cannot be imported from here as a {base.__name__}.")
     return found
 
 

@@ -3,20 +3,18 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import get_args
 
 import numpy as np
 
 from vlnkit.data.modules import VLNDataModule
 from vlnkit.errors import InputError, some
-from vlnkit.files.root import DataRoot, require_answers
+from vlnkit.files.root import BENCHMARK_SPLITS, DataRoot, require_answers
 from vlnkit.files.soon import SOON_HEADING
 from vlnkit.progress import say
-from vlnkit.world.episode import Item, Task
+from vlnkit.world.episode import Item
 from vlnkit.world.house import House
 from vlnkit.world.target import Target
 
-SPLITS = ("train", "val_seen", "val_unseen", "test", "val_unseen_instrs", "val_unseen_house", "test_v2")
 METRE_BINS = 1000  # a length class is a number of viewpoints and a number of whole metres
 NOTABLE_DRIFT = 0.1
 
@@ -86,11 +84,13 @@ def _house_names(root: DataRoot, names: Sequence[str]) -> list[str]:
 
 def _annotated(data: VLNDataModule) -> dict[str, list[Item]]:
     """Give each house's items in every split of every task, since the benchmarks share houses and paths."""
-    roots = [DataRoot(data.root, task) for task in get_args(Task)] + [DataRoot(data.root, "reverie", 2)]
-    splits = [root.annotations(split) for root in roots for split in SPLITS if root.has_split(split)]
+    roots = [DataRoot(data.root, task) for task in BENCHMARK_SPLITS] + [DataRoot(data.root, "reverie", 2)]
+    splits = [
+        root.annotations(split) for root in roots for split in BENCHMARK_SPLITS[root.task] if root.has_split(split)
+    ]
     own = [data.train_split, *(split for split in data.val_splits or () if data.files.has_split(split))]
     by_house = defaultdict(list)
-    for items in splits + [data.items(split) for split in own if split not in SPLITS]:
+    for items in splits + [data.items(split) for split in own if split not in BENCHMARK_SPLITS[data.task]]:
         for item in items:
             by_house[item.scan].append(item)
     return by_house
@@ -142,7 +142,7 @@ def _new_pairs(
 
 def _viewpoint_counts(house: House) -> np.ndarray:
     """Count the viewpoints on every shortest path, by walking all of them back at once."""
-    before = house._shortest[1]
+    before = house.predecessors
     counts, reached = np.ones(before.shape, int), before
     while (walking := reached >= 0).any():
         counts += walking

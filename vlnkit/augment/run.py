@@ -78,6 +78,8 @@ def augment(
         raise InputError("--spoken takes its paths and sentences from the file. Leave out the options that make them.")
     if any(count is not None and count < 1 for count in (paths, per_path, batch_size)) or seed < 0:
         raise InputError("--paths, --per-path and --batch-size must be at least 1, and --seed at least 0.")
+    if "instructions_per_path" in (decoding or {}):
+        raise InputError("Give the number of instructions for each path with --per-path.")
     if not 0 < threshold < 1:
         raise InputError(f"--threshold is a probability, above 0 and below 1, not {threshold}.")
     if out.suffix not in ANNOTATION_SUFFIXES or out.is_dir():
@@ -89,6 +91,7 @@ def augment(
         if path:
             models[kind] = Model.open(path, kind, task, {**({"root": root} if root else {}), **(options or {})})
             task = models[kind].data_class.task
+            models[kind].data().build_scenes()  # missing features fail now, and not after hours of speaking
     data, sieves = next(iter(models.values())).data(), _sieves(filter, models, size, threshold)
     tokenizer, journal = _bert_tokenizer() if encodings else None, Journal(out)
 

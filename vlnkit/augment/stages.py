@@ -2,12 +2,11 @@
 
 import gc
 import hashlib
-import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, get_type_hints
 
 import msgspec
 import torch
@@ -23,6 +22,7 @@ from vlnkit.hardware import fastest_dtype
 from vlnkit.metrics.navigation import score_trajectory
 from vlnkit.perception.journal import Journal
 from vlnkit.progress import say
+from vlnkit.speaker.decoding import Decoding
 from vlnkit.world.episode import Item, episodes_of
 
 T = TypeVar("T")
@@ -64,7 +64,17 @@ class Speak(Stage):
     """Gives each item its instructions."""
 
     role, title = "speaker", "Speaking"
-    decoding: Mapping[str, Any] = field(default_factory=dict)
+    decoding: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        kinds = get_type_hints(Decoding)
+        for name, value in self.decoding.items():
+            if name not in kinds:
+                raise InputError(f"There is no decoding setting {name}. Choose from {', '.join(kinds)}.")
+            try:
+                msgspec.convert(value, kinds[name])
+            except msgspec.ValidationError as error:
+                raise InputError(f"The decoding setting {name} cannot be {value!r}. {error}.") from None
 
     @property
     def record(self) -> dict[str, Any]:
@@ -76,10 +86,6 @@ class Speak(Stage):
         return max(1, self.batch_size // max(self.decoding["instructions_per_path"], self.decoding.get("beams", 1)))
 
     def __call__(self, module: Any, scenes: Scenes, items: list[Item]) -> list[Item]:
-        if unknown := sorted(set(self.decoding) - set(vars(module.decoding))):
-            raise InputError(
-                f"There is no decoding setting {unknown[0]}. Choose from {', '.join(vars(module.decoding))}."
-            )
         batches = batched(items, self.paths_at_once)
         return [item for batch in batches for item in module.speak(batch, scenes, **self.decoding)]
 
@@ -88,13 +94,14 @@ class Speak(Stage):
 class Sieve(Stage):
     """Drops the instructions that fail a test, and the items that are left without any."""
 
-    def passes(self, module: Any, batch: Batch) -> list[bool]:
-        """Give the verdict on each episode."""
+    def passes(self, module: Any, scenes: Scenes, items: list[Item]) -> list[bool]:
+        """Give the verdict on each instruction."""
         raise NotImplementedError
 
     def __call__(self, module: Any, scenes: Scenes, items: list[Item]) -> list[Item]:
-        batches = batched(episodes_of(items), self.batch_size)
-        return keep(items, (passed for batch in batches for passed in self.passes(module, Batch(batch, scenes))))
+        per_path = max((len(item.instructions) for item in items), default=1)
+        batches = batched(items, max(1, self.batch_size // per_path))
+        return keep(items, (passed for batch in batches for passed in self.passes(module, scenes, batch)))
 
 
 @dataclass(frozen=True)
@@ -108,10 +115,8 @@ class Judge(Sieve):
     def record(self) -> dict[str, Any]:
         return self.model.record | {"threshold": self.threshold}
 
-    def passes(self, module: Any, batch: Batch) -> list[bool]:
-        tokens = module.generator.encode([episode.instruction.text for episode in batch.episodes])
-        logits = module.require_discriminator()(module.prompts(batch.items, batch.scenes), tokens)
-        return (logits > math.log(self.threshold / (1 - self.threshold))).tolist()
+    def passes(self, module: Any, scenes: Scenes, items: list[Item]) -> list[bool]:
+        return [chance > self.threshold for chances in module.judge(items, scenes) for chance in chances]
 
 
 @dataclass(frozen=True)
@@ -120,7 +125,8 @@ class Follow(Sieve):
 
     role, title = "follower", "Following"
 
-    def passes(self, module: Any, batch: Batch) -> list[bool]:
+    def passes(self, module: Any, scenes: Scenes, items: list[Item]) -> list[bool]:
+        batch = Batch(episodes_of(items), scenes)
         walks = module.rollout(batch).trajectories
         return [score_trajectory(*one)["sr"] > 0 for one in zip(walks, batch.episodes, batch.houses, strict=True)]
 

@@ -4,7 +4,6 @@ A run that was cut short goes on where it stopped when the same command is given
 """
 
 import argparse
-import sys
 from typing import Any, get_args
 
 import yaml
@@ -23,8 +22,6 @@ def main(arguments: list[str]) -> None:
     options = vars(_parser().parse_args(arguments))
     for name in options.keys() & {"decoding", "speaker_data", "follower_data"}:
         options[name] = dict(options[name])
-    if "" not in sys.path:
-        sys.path.append("")  # a checkpoint's class may be in the working folder
     from vlnkit.augment.run import augment
 
     record = augment(**options)
