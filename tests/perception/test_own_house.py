@@ -72,7 +72,7 @@ def test_the_agent_goes_where_it_is_told(trained, capsys, route):
     follow(trained, f"Go to the {rooms[-1]}.", "--start", rooms[0])
     assert capsys.readouterr().out == f"{route}\nWalked {4 * len(rooms) - 4}.0 m.\n"
     drawing = ElementTree.parse(trained / "route.svg")
-    assert len(drawing.find("*[@class='walked']").get("points").split()) == len(rooms)
+    assert drawing.find(".//*[@id='agent']/*").get("d").count("L") == len(rooms) - 1
 
 
 def test_a_speaker_describes_routes_in_the_house(trained, tiny_llama):

@@ -85,7 +85,8 @@ def test_the_keyboard_steps_through_a_walk_with_its_probabilities_and_captions(b
     assert browser.texts(".choices li")[0] == "■ Stop taken goal 60.0%"
     browser.press("jjk")
     assert browser.texts("h2") == ["1_1 in flat"] and browser.texts(".share") == []
-    assert browser.open(alone, link="#1_2").texts("[aria-selected=true] .id") == ["1_2"]
+    browser.open(alone, link="#1_2").pick("#score", "TL")
+    assert browser.texts("[aria-selected=true] :is(.id, .number)") == ["1_2", "14.0"]
 
 
 def test_the_map_has_one_floor_at_one_scale_with_y_up(browser, alone):
@@ -112,7 +113,7 @@ def test_a_jump_and_the_way_back_are_explained(browser, tmp_path):
     for _ in range(4):
         browser.press(Keys.RIGHT)
         steps.append(" ".join(browser.texts(".choices .taken .what, .aside")))
-    assert "8.5 m taken reference Seen earlier, and not a neighbour Other places on its map (1): 0.5%" in steps[0]
+    assert "8.5 m taken reference Seen earlier, and not a neighbour Other places on its map: 0.5%" in steps[0]
     assert "a place that it chose earlier" in steps[1]
     assert steps[2].startswith("Stop taken") and "step limit. It then goes back" in steps[2]
     assert "where it was likeliest to stop" in steps[3]
@@ -121,7 +122,7 @@ def test_a_jump_and_the_way_back_are_explained(browser, tmp_path):
 def test_two_files_stand_side_by_side(browser, compared):
     browser.open(compared)
     assert browser.texts(".scores tbody th") == ["Aours/walks.json", "Btheirs/walks.json"]
-    assert "theirs/walks.json trained on paths generated in the houses of 1 of" in browser.texts(".warning")[0]
+    assert "In 1 of the episodes of theirs/walks.json, the agent had trained" in browser.texts(".warning")[0]
     assert browser.texts(".run-B .badge") == ["* pre-explored"] and not browser.texts(".run-A .badge")
     left, right = (browser.one(f"article.run-{letter} .map").rect for letter in "AB")
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from vlnkit.agent.navigator import Navigator
     from vlnkit.data.scenes import Scenes
 
-LONGEST_LABEL = 20  # Matterport's ids would cover the map
+LABEL = re.compile(r"(?![0-9a-f]{12}).{1,20}")  # hexadecimal ids and long names would cover the map
 FORMATS = (".svg", ".png", ".pdf")
 
 
@@ -54,7 +55,7 @@ def main(arguments: list[str]) -> None:
     print(f"Walked {sum(np.linalg.norm(there - here) for here, there in pairwise(places)):.1f} m.")
     if walk.object_id is not None:
         print(f"Chose object {walk.object_id}.")
-    labels = {name: name for name in house.viewpoints if len(name) <= LONGEST_LABEL}
+    labels = {name: name for name in house.viewpoints if LABEL.fullmatch(name)}
     figure = viz.plot_trajectory(
         house, walked=walk.viewpoints, title=options.instruction, labels=labels, margin=math.inf
     )

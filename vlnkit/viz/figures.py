@@ -112,7 +112,7 @@ def plot_trajectory(
 def plot_episode(episode: Episode, house: House, walk: Trajectory | None = None, **options: Any) -> Figure:
     """Draw an episode and a walk with :func:`plot_trajectory`, which takes the ``options``."""
     item = episode.item
-    usual = {"goals": item.target.viewpoints if item.target else (), "title": episode.instruction.text or ""}
+    usual: dict = {"goals": item.target.viewpoints if item.target else (), "title": episode.instruction.text or ""}
     return plot_trajectory(house, item.path, walk.viewpoints if walk else (), **usual | options)
 
 
@@ -156,7 +156,7 @@ def _draw_graph(ax: Axes, house: House, here: np.ndarray, labels: Mapping[str, s
     edges = np.argwhere(np.triu(house.adjacent & here & here[:, None]))
     ax.plot(*_strokes(places[edges]), color="0.85", linewidth=0.7, gid="edges")
     ax.plot(*places[here].T, "o", color="0.7", markersize=2.5, gid="viewpoints")
-    style = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center", "fontsize": 8, "clip_on": True}
+    style: dict = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center", "fontsize": 8}
     for row, text in zip(house.rows([*labels], "The labels"), labels.values(), strict=True):
         if here[row]:
             ax.annotate(text, tuple(places[row]), **style, **VERBATIM)

@@ -181,7 +181,7 @@ def _decisions(walk: Trajectory, house: House) -> list[tuple[int, float, list[in
             step = walk.viewpoints.index(decision.viewpoint, step)
         except ValueError:
             raise InputError(f"{owner} is at {decision.viewpoint}, which the walk does not come to next.") from None
-        stop, *moves = shares = [round(float(share), 4) for share in (decision.stop, *decision.moves.values())]
+        stop, *moves = shares = [float(share) for share in (decision.stop, *decision.moves.values())]
         if not all(0 <= share <= 1 for share in shares):
             raise InputError(f"{owner} has a probability outside 0 to 1. Give probabilities, not logits.")
         decisions.append((step, stop, house.rows([*decision.moves], owner), moves))

@@ -29,7 +29,9 @@ function momentOf(episode, walk, wantedStep) {
 
 function turnWords(angle) {
   const degrees = Math.round(wrapDegrees(angle));
-  return Math.abs(degrees) < 10 ? "Ahead" : `${Math.abs(degrees)}° ${degrees < 0 ? "left" : "right"}`;
+  if (Math.abs(degrees) < 10) return "Ahead";
+  if (Math.abs(degrees) > 170) return "Behind";
+  return `${Math.abs(degrees)}° ${degrees < 0 ? "left" : "right"}`;
 }
 
 function percent(probability) {
@@ -68,7 +70,7 @@ function drawChoices(episode, walk, moment) {
   });
   const { others } = moment;
   const rest = percent(others.reduce((sum, probability) => sum + probability, 0));
-  const asides = [others.length > 0 && `Other places on its map (${others.length}): ${rest}`, remark(walk, moment)];
+  const asides = [others.length > 0 && `Other places on its map: ${rest}`, remark(walk, moment)];
   return [html("ol", { class: "choices" }, items), asides.map((text) => text && html("p", { class: "aside" }, text))];
 }
 
@@ -105,7 +107,11 @@ function drawCaptions({ here, facing }, { open, toggle }) {
     const cells = [24, 12, 0].map((first) => html("td", {}, here.captions[first + column]));
     return html("tr", {}, html("th", {}, turnWords(30 * turn)), cells);
   });
-  const headings = html("tr", {}, ["", "Up", "Level", "Down"].map((name) => html("th", {}, name)));
+  const headings = html(
+    "tr",
+    {},
+    ["", "Up", "Level", "Down"].map((name) => html("th", {}, name)),
+  );
   const summary = html("summary", { "data-focus": "captions" }, "Captions of all 36 views");
   return html("details", { open: open ? "" : undefined, toggle }, summary, html("table", {}, headings, rows));
 }

@@ -48,7 +48,7 @@ function drawRun(run) {
   const place = html("small", { title: moment.here.id }, moment.here.label ?? moment.here.id);
   return article(
     html("div", { class: "result" }, name, drawResult(walk)),
-    html("div", { class: "map" }, map, drawFloors(episode, floor)),
+    html("div", { class: "map" }, map, drawFloors(episode, floor), byId("legend").content.cloneNode(true)),
     html(
       "div",
       { class: "moment" },
@@ -68,7 +68,7 @@ function drawResult(walk) {
     {},
     outcomeBadge(walk.outcome),
     walk.preExplored && preExploredBadge(),
-    scores.map(({ key, heading }) => html("span", {}, html("small", {}, heading), " ", walk.scores[key].toFixed(1))),
+    scores.map(({ key, heading }) => html("span", {}, html("small", {}, heading), " ", walk.scores[key]?.toFixed(1))),
     walk.object && html("span", {}, walk.object),
   );
 }

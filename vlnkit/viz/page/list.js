@@ -46,16 +46,27 @@ function columns() {
   const gain = ({ walks: [a, b] }) => value(b) - value(a);
   const compared = [
     ...runs.map(ofRun),
-    { name: "B − A", kind: "number", value: gain, cell: (episode) => (gain(episode) > 0 ? "+" : "") + text(gain(episode)) },
+    {
+      name: "B − A",
+      kind: "number",
+      value: gain,
+      cell: (episode) => (gain(episode) > 0 ? "+" : "") + text(gain(episode)),
+    },
   ];
   const alone = [
     {
       name: "Outcome",
       kind: "verdict",
       value: ({ walks: [walk] }) => order.indexOf(walk.outcome),
-      cell: ({ walks: [walk] }) => marked(walk, outcomeBadge(walk.outcome, html("span", {}, data.outcomes[walk.outcome]))),
+      cell: ({ walks: [walk] }) =>
+        marked(walk, outcomeBadge(walk.outcome, html("span", {}, data.outcomes[walk.outcome]))),
     },
-    { name: heading, kind: "number", value: ({ walks }) => value(walks[0]), cell: ({ walks }) => text(value(walks[0])) },
+    {
+      name: heading,
+      kind: "number",
+      value: ({ walks }) => value(walks[0]),
+      cell: ({ walks }) => text(value(walks[0])),
+    },
   ];
   return [
     { name: "Episode", kind: "id", value: ({ id }) => id },
@@ -77,7 +88,11 @@ function sorted(matches) {
 
 function findMatches() {
   // Every word must occur, and words in quotes must occur together.
-  const terms = [...byId("search").value.toLowerCase().matchAll(/"([^"]*)"?|(\S+)/g)].map((term) => term[1] ?? term[2]);
+  const terms = [
+    ...byId("search")
+      .value.toLowerCase()
+      .matchAll(/"([^"]*)"?|(\S+)/g),
+  ].map((term) => term[1] ?? term[2]);
   const house = data.houses[byId("house").value];
   const { test } = filters[byId("outcome").value];
   const says = (episode) => {
@@ -87,16 +102,18 @@ function findMatches() {
       .toLowerCase();
     return terms.every((term) => episode.words.includes(term));
   };
-  return episodes.filter((episode) => (!house || episode.house === house) && test(episode) && (!terms.length || says(episode)));
+  return episodes.filter(
+    (episode) => (!house || episode.house === house) && test(episode) && (!terms.length || says(episode)),
+  );
 }
 
-function updateList() {
+function updateList({ keepEpisode = false } = {}) {
   list.matches = sorted(findMatches());
   byId("list").setAttribute("aria-rowcount", list.matches.length + 1);
   byId("rows").style.height = `${list.matches.length * ROW_HEIGHT}px`;
   drawColumns();
   drawCount();
-  choose(list.matches[0]);
+  choose(keepEpisode ? shown.episode : list.matches[0]);
 }
 
 function drawColumns() {
@@ -118,7 +135,9 @@ function drawCount() {
   const all = `${counted(episodes.length)} episode${episodes.length === 1 ? "" : "s"}`;
   const picked = data.scores.filter(({ key }, place) => key === "sr" || String(place) === byId("score").value);
   const means = runs.map((run) => {
-    const rows = matches.map(({ walks }) => walks[run.number]?.scores).filter((scores) => scores && picked[0]?.key in scores);
+    const rows = matches
+      .map(({ walks }) => walks[run.number]?.scores)
+      .filter((scores) => scores && picked[0]?.key in scores);
     const mean = (key) => rows.reduce((sum, scores) => sum + scores[key], 0) / rows.length;
     const text = picked.map(({ key, heading }) => `${heading} ${mean(key).toFixed(1)}`).join(", ");
     return rows.length > 0 && html("span", {}, runTag(run), text);

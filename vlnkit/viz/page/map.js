@@ -14,7 +14,7 @@ function projection(episode, wholeHouse) {
     return { middle: (low + high) / 2, span: high - low + MAP.marginMetres };
   });
   const fitting = Math.min((MAP.width - 2 * MAP.padding) / x.span, (MAP.height - 2 * MAP.padding) / y.span);
-  const scale = Math.min(fitting, MAP.height / (4 * MAP.scaleBarMetres));
+  const scale = Math.min(fitting, MAP.height / (3 * MAP.scaleBarMetres));
   const places = viewpoints.map(({ position }) => [
     MAP.width / 2 + (position[0] - x.middle) * scale,
     MAP.height / 2 - (position[1] - y.middle) * scale,
@@ -31,8 +31,14 @@ function drawMap(episode, walk, moment, { floor, wholeHouse, goToStep }) {
   const lines = (name, hops) =>
     svg("path", { class: name, d: hops.map(([from, to]) => `M${places[from]}L${places[to]}`).join("") });
   const route = (name, path) => [
-    lines(`${name} elsewhere`, hopsOf(path).filter((hop) => !hop.some(onFloor))),
-    lines(name, hopsOf(path).filter((hop) => hop.some(onFloor))),
+    lines(
+      `${name} elsewhere`,
+      hopsOf(path).filter((hop) => !hop.some(onFloor)),
+    ),
+    lines(
+      name,
+      hopsOf(path).filter((hop) => hop.some(onFloor)),
+    ),
   ];
   const at = (row, name, ...shapes) =>
     svg("g", { class: onFloor(row) ? name : `${name} elsewhere`, transform: `translate(${places[row]})` }, shapes);
@@ -53,8 +59,14 @@ function drawMap(episode, walk, moment, { floor, wholeHouse, goToStep }) {
   return svg(
     "svg",
     { viewBox: `0 0 ${MAP.width} ${MAP.height}`, role: "img", "aria-label": `Floor ${floor + 1} from above` },
-    lines("edges", rows.flatMap((row) => viewpoints[row].neighbours.filter(onFloor).map((other) => [row, other]))),
-    lines("viewpoints", rows.map((row) => [row, row])),
+    lines(
+      "edges",
+      rows.flatMap((row) => viewpoints[row].neighbours.filter(onFloor).map((other) => [row, other])),
+    ),
+    lines(
+      "viewpoints",
+      rows.map((row) => [row, row]),
+    ),
     route("reference", episode.reference),
     route("walked", walk.path),
     route("so-far", walk.path.slice(0, moment.step + 1)),
