@@ -66,7 +66,7 @@ def _with_line(message: str, text: str) -> str:
         return message
     before = text.encode()[: int(offset[1])].decode(errors="ignore")
     line, found = before.count("\n") + 1, text[len(before) : len(before) + 20]
-    return f"{message[: offset.start()]}on line {line}, at {found!r}"
+    return message[: offset.start()] + (f"on line {line}, " if "\n" in text else "") + f"at {found!r}"
 
 
 def read_json(path: PathLike, schema: type[T], kind: str) -> T:

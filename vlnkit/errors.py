@@ -18,11 +18,11 @@ class NoRoomError(OSError):
     """The disk or the quota is full."""
 
 
-def raise_together(problems: Sequence[InputError]) -> None:
+def raise_together(problems: Sequence[str], kind: type[InputError] = InputError) -> None:
     """Report all that is wrong with a file at once, a line for each problem, so that one round mends it."""
-    if messages := list(dict.fromkeys(map(str, problems))):
-        rest = [f"There are {len(messages) - MOST_PROBLEMS:,} more problems."] if len(messages) > MOST_PROBLEMS else []
-        raise type(problems[0])("\n".join(messages[:MOST_PROBLEMS] + rest))
+    if problems:
+        rest = [f"There are {len(problems) - MOST_PROBLEMS:,} more problems."] if len(problems) > MOST_PROBLEMS else []
+        raise kind("\n".join([*problems[:MOST_PROBLEMS], *rest]))
 
 
 def download_advice(dataset: str, root: object = "DIR") -> str:

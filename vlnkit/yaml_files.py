@@ -41,7 +41,7 @@ def read_nodes(path: PathLike) -> yaml.Node | None:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     except RecursionError:
         raise too_deep from None
-    level, count = [root], 0
+    level, count = [root] if root else [], 0
     for _ in range(MOST_DEPTH + 1):
         below: list[yaml.Node] = []
         for node in level:  # an alias is walked at each use, as its reader will walk it
@@ -54,7 +54,7 @@ def read_nodes(path: PathLike) -> yaml.Node | None:
     raise too_deep
 
 
-def _children(node: yaml.Node | None, path: PathLike) -> list[yaml.Node]:
+def _children(node: yaml.Node, path: PathLike) -> list[yaml.Node]:
     if not isinstance(node, yaml.MappingNode):
         return node.value if isinstance(node, yaml.SequenceNode) else []
     seen = set()

@@ -6,6 +6,7 @@ import pytest
 
 from tests.cli.running import refusal, vlnkit
 from tests.world.drawn import load, save
+from vlnkit.files import ObjectStore
 from vlnkit.files.root import DUET_VIEWS
 
 
@@ -42,6 +43,9 @@ def test_a_sound_root_is_described_with_the_recipes_that_it_can_run(own_root, ca
     assert runnable(printed) == {"r2r-duet"}
     assert "Recipes that need `vlnkit download captions`:\n  r2r-captions" in printed
 
+    shutil.rmtree(own_root / "connectivity")
+    assert "Recipes that need `vlnkit download r2r`:\n  r2r-duet\n" in check(capsys, own_root).out
+
 
 def test_every_problem_is_reported_at_once(own_root, capsys):
     first, second, *rest = load(own_root / "R2R/R2R_train.json")
@@ -57,6 +61,9 @@ def test_every_problem_is_reported_at_once(own_root, capsys):
     with h5py.File(own_root / "views.hdf5", "a") as file:
         file[next(iter(file))][0, 0] = np.nan
 
+    store = ObjectStore.convert(own_root / "soon_objects.hdf5", own_root / "store").path
+    (store / "objects.npz").write_bytes((store / "objects.npz").read_bytes()[:500])
+
     printed, problems = check(capsys, own_root)
     for problem in [
         "no viewpoint attic",
@@ -71,6 +78,7 @@ def test_every_problem_is_reported_at_once(own_root, capsys):
         "objects.hdf5 is not a readable HDF5",
         "object_lists.json is not a valid",
         "NaN",
+        "objects.npz is incomplete",
     ]:
         assert problems.count(problem) == 1, problem
     assert runnable(printed) == {"none"}

@@ -12,12 +12,13 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from lightning import Callback
+from lightning import Callback, Trainer
 
 from tests.agent.small import assert_same_weights, small_agent, small_settings
 from tests.cli.running import refusal, vlnkit
-from vlnkit import InputError
+from vlnkit import InputError, R2RDataModule, WPCLAgent
 from vlnkit.cli.layers import layered_arguments
+from vlnkit.cli.trained import load_trained
 from vlnkit.files import DataRoot, FeatureStore, ObjectStore
 from vlnkit.files.object_features import Objects
 from vlnkit.recipes import load_recipe, recipe_names
@@ -173,6 +174,37 @@ def test_options_apply_as_checkpoint_then_recipe_then_flags(run, capsys):
     assert (model["learning_rate"], model["gamma"], model["alpha"]) == (0.03, 0.3, 0.7)
 
 
+def test_numbers_keep_their_meaning_however_they_are_written(demo_root, capsys, monkeypatch):
+    monkeypatch.setitem(Trainer.__init__.__annotations__, "limit_val_batches", float | int | None)
+    recipe = "extends: r2r-captions\nmodel: {learning_rate: 3e-4, alpha: '0.25'}\ndata: {root: my données 🏠}"
+    Path("mine.yaml").write_text(recipe, encoding="utf-8-sig", newline="\r\n")
+    limits = ["--trainer.limit_val_batches", 1, "--trainer.limit_test_batches", 1.0]
+    with pytest.raises(SystemExit):
+        vlnkit("fit", "--config", "mine.yaml", *limits, "--print_config")
+    options = yaml.safe_load(capsys.readouterr().out)
+    assert [repr(options["trainer"][f"limit_{stage}_batches"]) for stage in ("val", "test")] == ["1", "1.0"]
+    assert options["model"]["init_args"].items() >= {"learning_rate": 0.0003, "alpha": 0.25}.items()
+    assert options["data"]["init_args"]["root"] == "my données 🏠"
+
+
+def test_a_checkpoint_gives_back_its_module_and_its_data(demo_root, run):
+    agent, data_class, settings = load_trained(run / "last.ckpt", WPCLAgent)
+    assert_same_weights(agent.cpu().state_dict(), weights(run / "last.ckpt"))
+    assert (data_class, settings["root"], agent.training) == (R2RDataModule, str(demo_root), False)
+
+
+def test_predictions_are_in_the_leaderboards_form_and_hold_probabilities_only_if_asked(demo_root, run):
+    vlnkit("predict", "--ckpt_path", run / "best.ckpt", "--out", "plain.json")
+    vlnkit("predict", "--ckpt_path", run / "best.ckpt", "--out", "explained.json", "--probabilities", "true")
+    plain, explained = (json.loads(Path(name).read_text()) for name in ("plain.json", "explained.json"))
+    items = json.loads((demo_root / "R2R/R2R_test.json").read_text())
+    assert [entry["instr_id"] for entry in plain] == [f"{item['path_id']}_{n}" for item in items for n in range(3)]
+    assert {tuple(map(type, pose)) for entry in plain for pose in entry["trajectory"]} == {(str, float, float)}
+    for decision in (decision for entry in explained for decision in entry.pop("decisions")):
+        assert decision["stop"] + sum(decision["moves"].values()) == pytest.approx(1, abs=0.01)
+    assert explained == plain
+
+
 def test_init_from_brings_its_sizes_and_a_subclass_comes_from_the_working_folder(demo_root, run):
     Path("mine.py").write_text("from vlnkit import WPCLAgent\nclass Mine(WPCLAgent): pass")
     data = ["--data.root", demo_root, "--data.view_features", "views.hdf5", "--data.feature_size", 16]
@@ -198,6 +230,7 @@ def test_init_from_brings_its_sizes_and_a_subclass_comes_from_the_working_folder
 def test_mistakes_get_a_message_and_no_traceback(demo_root, run, capsys):
     best, config = run / "best.ckpt", run / "r2r-wpcl.yaml"
     Path("loop.yaml").write_text("extends: loop.yaml")
+    Path("typo.yaml").write_text("trainer: {max_step: 1}")
     Path("broken.yaml").write_text("model: [")
     for arguments, message in [
         (["validate", "--config", config], "no weights"),
@@ -213,6 +246,7 @@ def test_mistakes_get_a_message_and_no_traceback(demo_root, run, capsys):
         (["fit", "--config", "r2r-typo"], "r2r-captions"),
         (["fit", "--config", "loop.yaml"], "extends itself"),
         (["fit", "--config", "broken.yaml"], "broken.yaml"),
+        (["fit", "--config", config, "--config", "typo.yaml"], "max_step"),
         (["fit", "--config", "r2r-captions"], "root"),
         (["fit", "--config", config, "--model.alpah", 1], "alpah"),
         (["fit", "--config", config, "--model.num_heads", 5], "num_heads"),

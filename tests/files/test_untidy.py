@@ -86,7 +86,7 @@ def test_a_damaged_file_is_named_with_the_cause(tmp_path, kind):
         (text[:-9].encode(), "truncated"),
         (b" \r\n", "is empty"),
         (text.encode("utf-16"), "not UTF-8"),
-        (b"<!DOCTYPE html>", "on line 1, at '<!DOCTYPE"),
+        (b"<!DOCTYPE html>", "at '<!DOCTYPE"),
         (text.replace("{", '{"deep": ' + "[" * 200_000, 1).encode(), "nests too deeply"),
     ]:
         (tmp_path / "file.json").write_bytes(content)

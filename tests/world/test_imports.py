@@ -50,7 +50,7 @@ def test_help_and_scoring_do_not_import_torch(demo_root, tmp_path):
     script = f"""
 import contextlib, sys
 from vlnkit.cli.main import main
-for command in ([], ["features"], ["objects"], ["house"], ["follow"], ["demo"], ["download"]):
+for command in ([], ["features"], ["objects"], ["house"], ["follow"], ["demo"], ["download"], ["augment"]):
     with contextlib.suppress(SystemExit):
         main([*command, "--help"])
 main(["check", {str(demo_root)!r}])

@@ -51,8 +51,8 @@ def _needs(recipe: str, survey: Survey) -> tuple[str, ...]:
     files = [root.split_file(split) for split in filter(root.has_split, splits)]
     scans = set().union(*(survey.splits.get(file, ()) for file in files))
 
-    downloads = [] if len(files) == len(splits) else [root.name]
-    others = [f"a sound {file.name}" for file in files if file not in survey.splits]
+    downloads = [] if survey.houses and len(files) == len(splits) else [root.name]
+    others = [f"a sound {file.name}" for file in files if survey.houses and file not in survey.splits]
     inputs = [settings.get(key) for key in ("view_features", "object_features", "object_lists")]
     for name in [*(name.partition(":")[0] for name in inputs if name), *settings.get("extra_annotations", [])]:
         try:

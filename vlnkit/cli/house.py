@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from vlnkit.files.plans import read_plan
+from vlnkit.files.root import HOUSE_FOLDERS
 
 
 def main(arguments: list[str]) -> None:
@@ -14,6 +15,6 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     house = read_plan(options.file, options.name)
-    in_duet = options.root / "R2R" / "connectivity"  # a second folder would hide this one
-    path = house.save(in_duet if in_duet.is_dir() else options.root / "connectivity")
+    folders = [options.root / folder for folder in HOUSE_FOLDERS]  # a second folder would hide the one in use
+    path = house.save(next(filter(Path.is_dir, folders), folders[0]))
     print(f"Wrote {path}: {len(house)} viewpoints and {house.adjacent.sum() // 2} links.")

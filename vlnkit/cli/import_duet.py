@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from vlnkit.cli.main import OTHER_COMMANDS
-from vlnkit.errors import InputError
+from vlnkit.disk import require_unused
 from vlnkit.progress import say
 
 
@@ -15,8 +15,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, required=True, help="The checkpoint to write.")
     parser.add_argument("--num-heads", "--num_heads", type=int, help="By default the hidden size / 64.")
     options = parser.parse_args(arguments)
-    if options.out.exists():
-        raise InputError(f"{options.out} already exists. Choose another name, or delete it first.")
+    require_unused(options.out)
 
     from vlnkit.agent.wpcl import WPCLAgent
 

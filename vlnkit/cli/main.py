@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -34,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A fault that the user can mend ends it with a message and no traceback."""
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     _parser().parse_args([command])
+    warnings.formatwarning = lambda message, *_, **__: f"vlnkit {command}: warning: {message}\n"
     try:
         if command in TRAINER_COMMANDS:
             import_module("vlnkit.cli.trainer").main(command, rest)

@@ -9,6 +9,8 @@ from typing import get_args
 from vlnkit.files.root import DataRoot
 from vlnkit.world.episode import Task
 
+COUNTS = ("episodes", "pre_explored")
+
 
 def split_parser(command: str, description: str | None, file_help: str) -> argparse.ArgumentParser:
     """Make a parser for a command that reads a file of answers to a split."""
@@ -49,4 +51,4 @@ def print_scores(scores: Mapping[str, float], as_json: bool, decimals: int) -> N
         print(json.dumps(scores))
         return
     for name, value in scores.items():
-        print(f"{name:<10}{value:>9.{0 if name == 'episodes' else decimals}f}")
+        print(f"{name} {value:>{18 - len(name)}.{0 if name in COUNTS else decimals}f}")

@@ -30,9 +30,11 @@ NOT_FOR_OUR_USERS = (
     "You're resuming from a checkpoint that ended before the epoch ended",
     r"Found \d+ module\(s\) in eval mode",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    "`broadcast_buffers` is deprecated",
     "TPU available",
     ".*Tip:",
 )
+BATCH_LIMITS = [f"limit_{stage}_batches" for stage in ("train", "val", "test", "predict")]
 
 
 class Parser(LightningArgumentParser):
@@ -54,6 +56,9 @@ class TrainerCLI(LightningCLI):
 
     def __init__(self, command: str, arguments: list[str]) -> None:
         self.command = command
+        # typing's cache turns these into Union[float, int] if another package wrote that first. The parser would
+        # then read 1 batch as 1.0, which is all of them.
+        Trainer.__init__.__annotations__.update(dict.fromkeys(BATCH_LIMITS, int | float | None))
         super().__init__(
             VLNModule,
             VLNDataModule,

@@ -1,11 +1,9 @@
 """Read and write annotation files: the official ones, DUET's ``*_enc.json``, and its jsonl."""
 
-import gc
 import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import cache
 from itertools import starmap, zip_longest
 from typing import Annotated, Any
@@ -15,7 +13,7 @@ import msgspec
 from vlnkit.disk import PathLike, decode_json, read_records, write_json
 from vlnkit.errors import MOST_PROBLEMS, InputError, raise_together, some
 from vlnkit.files.soon import SOON_HEADING, BoxRecord, Label, box_records, read_target
-from vlnkit.world.episode import MOST_STEPS, Instruction, Item, Task
+from vlnkit.world.episode import MOST_STEPS, Instruction, Item, Task, in_bulk
 from vlnkit.world.target import Target
 
 Id = str | int
@@ -42,43 +40,31 @@ class _Record(msgspec.Struct):
     pre_explored: bool = False
 
 
+@in_bulk()
 def read_items(path: PathLike, task: Task) -> list[Item]:
     """Read an annotation file. A REVERIE target gets its name and viewpoints from the boxes, not from here."""
     kind, source = f"{task.upper()} annotation file", str(path)
+    unread = read_records(path, msgspec.Raw, kind)[::-1]  # parsed and let go one by one: there may be millions
     items: list[Item] = []
-    problems, lines_of_ids = [], False
-    with _without_collection():
-        unread = read_records(path, msgspec.Raw, kind)[::-1]  # parsed and let go one by one: there may be millions
-        for number in range(len(unread)):
-            record = None
-            try:
-                record = decode_json(unread.pop(), _Record, f"{source}, at entry {number + 1},", kind)
-                items += _items(record, number, task)
-                lines_of_ids = record.instr_encoding is not None
-            except InputError as error:
-                problems.append(InputError(f"{source}: item {_name(record, number)} {error}" if record else str(error)))
-                if len(problems) > MOST_PROBLEMS and not items:
-                    raise problems[0] from None  # another kind of file: the rest would say the same
-    raise_together(problems if items else problems[:1])
+    problems, pretraining = [], False
+    for number in range(len(unread)):
+        record = None
+        try:
+            record = decode_json(unread.pop(), _Record, f"{source}, at entry {number + 1},", kind)
+            items += _items(record, number, task)
+            pretraining = record.instr_encoding is not None
+        except InputError as error:
+            problems.append(f"{source}: item {_name(record, number)} {error}" if record else str(error))
+            if len(problems) > MOST_PROBLEMS and not items:
+                break
+    raise_together(problems if items else problems[:1])  # in another kind of file, all say the same
     if not items:
         raise InputError(f"{path} holds no items.")
-    if not lines_of_ids:  # DUET does not need its pretraining lines' ids to differ
+    if not pretraining:  # DUET does not need its pretraining lines' ids to differ
         repeated = [name for name, count in Counter(item.id for item in items).items() if count > 1]
         if repeated:
             raise InputError(f"{path} repeats the ids {some(repeated)}. Give each item its own id.")
     return items
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Stop the garbage collector from going through a growing list of items again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _name(record: _Record, number: int) -> Id:

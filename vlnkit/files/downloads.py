@@ -86,18 +86,27 @@ def _download(url: str, path: Path, timeout: float) -> None:
     import pooch
     import requests
     from tqdm import tqdm
+    from tqdm.utils import CallbackIOWrapper
 
-    downloader = pooch.HTTPDownloader(chunk_size=1 << 18, timeout=timeout)
+    def expect(response: requests.Response, **_: object) -> None:
+        size = response.headers.get("Content-Length", "")
+        bar.total = int(size) if size.isdecimal() and "Content-Encoding" not in response.headers else None
+
+    downloader = pooch.HTTPDownloader(chunk_size=1 << 18, timeout=timeout, hooks={"response": expect})
     try:
-        with path.open("wb") as file, tqdm.wrapattr(file, "write", desc=path.name[:28]) as counted:
-            downloader(url, counted, None)
+        with path.open("wb") as file, tqdm(desc=path.name[:28], unit="B", unit_scale=True) as bar:
+            downloader(url, CallbackIOWrapper(bar.update, file, "write"), None)
     except requests.HTTPError as error:
+        assert error.response is not None
         raise InputError(f"the server answered {error.response.status_code} {error.response.reason}.") from None
     except requests.exceptions.ChunkedEncodingError:
         raise InputError(f"the transfer was cut short after {path.stat().st_size:,} bytes.") from None
     except requests.RequestException as error:
-        stalled = "timed out" in str(error)  # in the middle of a body, requests calls this a connection error
-        raise InputError(f"the server was silent for {timeout:g} s." if stalled else f"{error}.") from None
+        cause: BaseException = error
+        while cause.__context__:  # requests wraps the system's one line in three of its own
+            cause = cause.__context__
+        reason = f"the server was silent for {timeout:g} s" if isinstance(cause, TimeoutError) else cause
+        raise InputError(f"{reason}.") from None
 
 
 def _unpack(part: Part, received: Path, staging: Path) -> None:

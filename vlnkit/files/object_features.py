@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from zipfile import BadZipFile
 
 import numpy as np
 
 from vlnkit.disk import PathLike, atomic, require_unused
 from vlnkit.errors import InputError
 from vlnkit.files.hdf5 import read_datasets, read_source
-from vlnkit.files.store import Store
+from vlnkit.files.store import Store, incomplete
 from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH
 from vlnkit.world.house import House
 
@@ -41,8 +42,11 @@ class ObjectStore(Store):
 
     def __init__(self, path: PathLike) -> None:
         super().__init__(path)
-        with np.load(self.path / DETAILS) as details:
-            self._ids, self._directions, self._sizes = details["ids"].tolist(), details["directions"], details["sizes"]
+        try:
+            with np.load(self.path / DETAILS) as file:
+                self._ids, self._directions, self._sizes = file["ids"].tolist(), file["directions"], file["sizes"]
+        except (BadZipFile, EOFError, ValueError):
+            raise incomplete(self.path / DETAILS) from None
 
     @classmethod
     def convert(cls, path: Path, out: PathLike) -> Self:

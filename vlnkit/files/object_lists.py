@@ -14,6 +14,7 @@ import numpy as np
 
 from vlnkit.disk import PathLike, Stamped, read_stored, write_json
 from vlnkit.errors import InputError, some
+from vlnkit.world.episode import in_bulk
 from vlnkit.world.geometry import VIEWS
 from vlnkit.world.house import House
 
@@ -73,6 +74,7 @@ class ObjectLists:
         self.vocabulary = list(numbers)
 
     @classmethod
+    @in_bulk()
     def from_file(cls, path: PathLike) -> Self:
         """Read the lists from JSON."""
         file = read_stored(path, _File, "object list file", FORMAT_VERSION)

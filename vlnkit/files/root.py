@@ -10,7 +10,7 @@ from vlnkit.disk import PathLike
 from vlnkit.errors import InputError, MissingFileError, download_advice, raise_together, some
 from vlnkit.files.annotations import read_items
 from vlnkit.files.boxes import Boxes
-from vlnkit.world.episode import Item, Task
+from vlnkit.world.episode import Item, Task, in_bulk
 from vlnkit.world.house import Houses
 
 BENCHMARK_SPLITS: dict[Task, tuple[str, ...]] = {
@@ -128,31 +128,37 @@ class DataRoot:
         """Read a split without its houses and boxes."""
         return read_items(self.split_file(split), self.task)
 
+    @in_bulk()
     def items(self, split: str) -> list[Item]:
         """Read a split, check its paths against the houses, and say where each target is visible."""
         path, items = str(self.split_file(split)), self.annotations(split)
-        problems, sound = [], set()
-        for item in {item.scan: item for item in items}.values():  # a faulty house is one problem, not one per item
-            try:
-                house = self.houses[item.scan]
-                if _unplaced_object(item) is not None:
-                    self.boxes.targets(house)
-                sound.add(item.scan)
-            except InputError as error:
-                problems.append(error)
+        faulty = self._faulty_houses(items)  # each is one problem, however many items it has
+        problems = list(dict.fromkeys(map(str, faulty.values())))
         for number, item in enumerate(items):
             try:
-                if item.scan in sound:
+                if item.scan not in faulty:
                     items[number] = self._checked(item, f"{path}: item {item.id}")
             except InputError as error:
-                problems.append(InputError(str(error)))  # without the frames, of which there may be millions
-        raise_together(problems)
+                problems.append(str(error))
+        raise_together(problems, next(map(type, faulty.values()), InputError))
         return items
+
+    def _faulty_houses(self, items: Sequence[Item]) -> dict[str, InputError]:
+        faults = {}
+        for scan, item in {item.scan: item for item in items}.items():
+            try:
+                house = self.houses[scan]
+                if _unplaced_object(item) is not None:
+                    self.boxes.targets(house)
+            except InputError as error:
+                faults[scan] = error
+        return faults
 
     def _checked(self, item: Item, owner: str) -> Item:
         house = self.houses[item.scan]
         house.trace(item.path, owner)
-        house.rows(item.target.viewpoints if item.target else (), owner)
+        if item.target:
+            house.rows(item.target.viewpoints, owner)
         if (object_id := _unplaced_object(item)) is None:
             return item
         target = self.boxes.targets(house).get(object_id)

@@ -44,7 +44,7 @@ class Store:
         bounds = list(accumulate(index.counts.values(), initial=0))
         self.spans = {key: slice(*span) for key, span in zip(index.counts, pairwise(bounds), strict=True)}
         if (self.path / ROWS).stat().st_size != bounds[-1] * self.width * np.dtype(index.dtype).itemsize:
-            raise InputError(f"{self.path / ROWS} is incomplete. Copy the store again, or delete and remake it.")
+            raise incomplete(self.path / ROWS)
         self.rows = np.asarray(np.memmap(self.path / ROWS, index.dtype, "r", shape=(bounds[-1], self.width)))
 
     @classmethod
@@ -101,6 +101,11 @@ class Store:
         if not index.counts:
             raise InputError(f"{origin}: no viewpoint has {cls.kind} features.")
         write_json(folder / INDEX, index)
+
+
+def incomplete(file: Path) -> InputError:
+    """Give the error for a store's file that was cut short."""
+    return InputError(f"{file} is incomplete. Copy the store again, or delete and remake it.")
 
 
 def stored_kind(path: Path) -> str:

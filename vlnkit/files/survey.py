@@ -29,6 +29,7 @@ class Survey:
     Attributes:
         found: A description of each file or folder that is sound.
         problems: Everything that is wrong.
+        houses: Those that could be read.
         splits: The houses of each sound split, by its file.
         inputs: The houses that each readable set of features, captions or lists covers. None if that is not known.
     """
@@ -41,7 +42,7 @@ class Survey:
         self.problems: list[str] = []
         self.splits: dict[Path, set[str]] = {}
         self.inputs: dict[Path, set[str] | None] = {}
-        self._houses = Houses(path)
+        self.houses = Houses(path)
         if any((path / folder).exists() for folder in HOUSE_FOLDERS):
             self._read_houses()
         for root in (*(DataRoot(path, task) for task in BENCHMARK_SPLITS), DataRoot(path, "reverie", 2)):
@@ -59,15 +60,15 @@ class Survey:
                 self.problems.append(str(error))
 
     def _read_houses(self) -> None:
-        self._houses = houses = DataRoot(self.path).houses
+        self.houses = houses = DataRoot(self.path).houses
         for name in houses.names():
             with self._noting_problems():
                 houses[name]
         self.found[houses.folder] = f"{len(houses):,} houses, {sum(map(len, houses.values())):,} viewpoints"
 
     def _read_splits(self, root: DataRoot) -> None:
-        if self._houses:
-            root.houses = self._houses
+        if self.houses:
+            root.houses = self.houses
         for split in filter(root.has_split, BENCHMARK_SPLITS[root.task]):
             with self._noting_problems(), warnings.catch_warnings(record=True) as remarks:
                 warnings.simplefilter("always")
@@ -111,9 +112,9 @@ class Survey:
 
     def _note_cover(self, path: Path, what: str, has: Callable[[str], bool]) -> None:
         """Note which houses an input covers. It may leave out a whole split, but not a part of one."""
-        gaps = {name: _gaps(house, has) for name, house in self._houses.items()}
+        gaps = {name: _gaps(house, has) for name, house in self.houses.items()}
         covered = {name for name in gaps if not gaps[name]}
-        begun = {name for name in gaps if len(gaps[name]) < len(self._houses[name].linked_viewpoints)}
+        begun = {name for name in gaps if len(gaps[name]) < len(self.houses[name].linked_viewpoints)}
         self.found[path], self.inputs[path] = f"{what}, for {len(covered):,} houses", covered
         expected = begun.union(*(scans for scans in self.splits.values() if scans & begun))
         if lacking := sorted(expected - covered):

@@ -1,7 +1,9 @@
 """Annotation items, the episodes made from them, and what an agent did in one."""
 
+import gc
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from html import escape
 from typing import Literal
@@ -117,6 +119,19 @@ class Trajectory:
         return _html_table(f"Trajectory {self.instr_id}", facts)
 
 
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pause the garbage collector, which would go through a growing list of items again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@in_bulk()
 def episodes_of(items: Iterable[Item]) -> list[Episode]:
     """Make one episode for each instruction, with the benchmarks' ids."""
     return [
@@ -131,7 +146,7 @@ def _facts(item: Item) -> dict[str, str | None]:
         "House": item.scan,
         "Path" if item.has_answer else "Start": ARROW.join(item.path),
         "Heading": f"{math.degrees(item.heading):.0f}\N{DEGREE SIGN}",
-        "Target": item.target and (item.target.name or item.target.id),
+        "Target": (item.target.name or item.target.id) if item.target else None,
     }
 
 

@@ -125,15 +125,15 @@ class House:
     def rows(self, viewpoints: Sequence[str], owner: str) -> list[int]:
         """Give the rows of several viewpoints. An error names ``owner``."""
         try:
-            return [self.index(viewpoint) for viewpoint in viewpoints]
-        except InputError as error:
-            raise InputError(f"{owner}: {error}") from None
+            return [self._indices[viewpoint] for viewpoint in viewpoints]
+        except KeyError as error:
+            raise InputError(f"{owner}: House {self.name} has no viewpoint {error.args[0]}.") from None
 
     def trace(self, path: Sequence[str], owner: str) -> list[int]:
         """Give the rows of a path that must follow edges. An error names ``owner``."""
         rows = self.rows(path, owner)
         for here, there in pairwise(rows):
-            if here != there and not self.adjacent[here, there]:
+            if here != there and not self.adjacent.item(here, there):
                 raise InputError(
                     f"{owner} steps from {self.viewpoints[here]} to {self.viewpoints[there]}, but no edge joins "
                     f"them in house {self.name}. List every viewpoint on the way."
