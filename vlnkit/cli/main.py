@@ -35,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A fault that the user can mend ends it with a message and no traceback."""
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     _parser().parse_args([command])
+    usual_format = warnings.formatwarning
     warnings.formatwarning = lambda message, *_, **__: f"vlnkit {command}: warning: {message}\n"
     try:
         if command in TRAINER_COMMANDS:
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        warnings.formatwarning = usual_format
 
 
 def _parser() -> argparse.ArgumentParser:
