@@ -61,3 +61,13 @@ def assert_trains(root, folder, **trainer):
     quiet_trainer(folder, gradient_clip_val=1.0, limit_val_batches=1, **trainer).fit(agent, small_data(root, "reverie"))
     assert all(parameter.isfinite().all() for parameter in agent.parameters())
     assert not torch.equal(agent.contrast.weight.cpu(), before)
+
+
+def assert_backward_repeats_dropout(agent, batch):
+    """The states are linear in the last norm's weight and bias, so these times their gradients give the loss back."""
+    norm = agent.train().text_encoder.encoder.layers[-1].feed_forward.norm
+    for _ in range(2):  # recording, then replaying
+        agent.zero_grad()
+        loss = agent.rollout(batch, "teacher").context.text.states.square().sum()
+        (loss / 2).backward()
+        torch.testing.assert_close(norm.weight @ norm.weight.grad + norm.bias @ norm.bias.grad, loss, rtol=1e-5, atol=0)

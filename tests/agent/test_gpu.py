@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 import torch
 
-from tests.agent.small import CAPTION_STYLE, assert_trains, small_agent, small_data
+from tests.agent.small import CAPTION_STYLE, assert_backward_repeats_dropout, assert_trains, small_agent, small_data
 from vlnkit.agent import graphs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -25,7 +25,7 @@ def assert_walks_as_on_the_cpu(agent, batch):
 def test_graphs_follow_changed_and_moved_weights(demo_root, task, style):
     agent, batch = small_agent(demo_root, task, seed=1, **style).cuda(), small_data(demo_root, task).batch("train")[:9]
     assert_walks_as_on_the_cpu(agent, batch)
-    assert graphs._recorded[agent.policy.map_branch][False]._graphs
+    assert graphs._recorded[agent.policy][False]._graphs
     agent.load_state_dict(small_agent(demo_root, task, seed=2, **style).state_dict())
     assert_walks_as_on_the_cpu(agent, batch)
     agent.load_state_dict(small_agent(demo_root, task, seed=3, **style).cuda().state_dict(), assign=True)
@@ -45,9 +45,15 @@ def test_dropout_in_graphs_follows_the_seed_alone(demo_root):
     assert not torch.allclose(logits[0], logits[2], atol=1e-3)
 
 
+def test_a_replayed_backward_pass_has_the_same_dropout(demo_root):
+    assert_backward_repeats_dropout(small_agent(demo_root).cuda(), small_data(demo_root).batch("train")[:3])
+
+
 def test_a_training_step_waits_for_the_gpu_only_to_choose(demo_root):
     agent, batch = small_agent(demo_root, "reverie").cuda().train(), small_data(demo_root, "reverie").batch("train")
-    agent.dagger_rollouts(batch[:4], batch[4:8])
+    torch.manual_seed(0)
+    sum(agent.losses(batch[:8]).values()).backward()  # records the graphs
+    torch.manual_seed(0)
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with warnings.catch_warnings(record=True) as caught:

@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.agent.small import CAPTION_STYLE, small_agent, small_data
+from tests.agent.small import CAPTION_STYLE, assert_backward_repeats_dropout, small_agent, small_data
 from vlnkit import WPCLAgent
-from vlnkit.agent import frozen, graphs, navigator
+from vlnkit.agent import frozen, graphs, layouts, packing
 from vlnkit.agent.layers import LayerShape, SelfAttention
 from vlnkit.world import Instruction
 
@@ -67,12 +67,12 @@ def test_a_walk_converts_each_weight_once(demo_root, mode):
 @pytest.fixture
 def padded_as_for_graphs(monkeypatch):
     """Take the way of CUDA graphs on the CPU: the same padded inputs, with the layers run again for each replay."""
-    monkeypatch.setattr(graphs.Graphs, "_record", lambda self, run: run)
+    monkeypatch.setattr(graphs.Graphs, "_record", lambda self, work, device: work)
 
     @contextmanager
     def padded():
         with monkeypatch.context() as patch:
-            patch.setattr(navigator, "replaying", lambda _: graphs.replaying(True))
+            patch.setattr(WPCLAgent, "on_gpu", True)
             yield
 
     return padded
@@ -85,8 +85,32 @@ def test_the_padding_for_graphs_changes_no_score(demo_root, padded_as_for_graphs
     expected = agent.rollout(batch)
     with padded_as_for_graphs():
         found = agent.rollout(batch)
-    assert graphs._recorded[agent.policy.local_branch][False]._graphs
+    assert graphs._recorded[agent.policy][False]._graphs
     torch.testing.assert_close(vars(found.scores), vars(expected.scores), rtol=0, atol=1e-4)
+
+
+def terms_and_gradients(agent, batch):
+    agent.zero_grad()
+    torch.manual_seed(0)
+    terms = agent.losses(batch)
+    sum(terms.values()).backward()
+    return terms, {name: weight.grad for name, weight in agent.named_parameters()}
+
+
+@pytest.mark.parametrize(("task", "style"), [("r2r", CAPTION_STYLE), ("soon", {})])
+def test_a_gpus_paddings_change_no_gradient(demo_root, padded_as_for_graphs, monkeypatch, task, style):
+    agent, batch = small_agent(demo_root, task, seed=1, **style), small_data(demo_root, task).batch("train")[::3]
+    expected = terms_and_gradients(agent, batch)
+    monkeypatch.setattr(layouts, "_as_sent", lambda each: packing.RoundedPacking(each.places, each.shape, each.device))
+    with padded_as_for_graphs():
+        found = terms_and_gradients(agent, batch)
+    assert len(graphs._recorded[agent.text_encoder.encoder][False]._graphs) == 2  # forward and backward
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_replayed_backward_pass_has_the_same_dropout(demo_root, padded_as_for_graphs):
+    with padded_as_for_graphs():
+        assert_backward_repeats_dropout(small_agent(demo_root), small_data(demo_root).batch("train")[:3])
 
 
 @torch.no_grad()
@@ -95,7 +119,7 @@ def test_a_stack_with_a_hook_is_not_replayed(demo_root, padded_as_for_graphs):
     agent.policy.map_branch.layers[0].register_forward_hook(lambda *_: None)
     with padded_as_for_graphs():
         agent.rollout(batch)
-    assert not graphs._recorded[agent.policy.map_branch][False]._graphs
+    assert not graphs._recorded[agent.policy][False]._graphs
 
 
 def test_frozen_states_depend_on_the_expected_groups_and_not_on_the_order(monkeypatch):

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vlnkit.agent.layouts import send
 from vlnkit.agent.packing import Packing, join_padded, to_tensor
 from vlnkit.agent.steps import STOP, Steps
 from vlnkit.data.batch import Batch
 
 Mode = Literal["greedy", "sample", "teacher"]
+SPARE_STEPS = 4
 
 
 class Text:
@@ -26,25 +28,25 @@ class Text:
         self.states = states
         self.mask = mask.bool().cpu().numpy() if isinstance(mask, Tensor) else mask
         self.packing = Packing.of_mask(self.mask, states.device)
-        self._projected: dict[tuple[nn.Module, bool], tuple[np.ndarray, Tensor, Tensor]] = {}
+        self._projected: dict[tuple[nn.Module, bool], tuple[np.ndarray, Tensor, Packing]] = {}
 
-    def project(self, layers: nn.ModuleList, episodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Give keys and values ``[episodes, tokens, layers, 2 * H]``, and the bias that hides their padding.
+    def project(self, layers: nn.ModuleList, episodes: np.ndarray) -> tuple[Tensor, Packing]:
+        """Give keys and values ``[episodes, tokens, layers, 2 * H]``, and where the real tokens are among them.
 
         ``episodes`` must ascend, and ``layers`` are a branch's cross-attention.
         """
-        key = layers, torch.is_grad_enabled()
+        key, device = (layers, torch.is_grad_enabled()), self.states.device
         if key not in self._projected or not set(episodes.tolist()) <= set(self._projected[key][0].tolist()):
-            tokens = self.packing.pack(self.states)
+            packing = send({"words": self.packing}, device)["words"]
+            tokens = packing.pack(self.states)
             memory = torch.stack([layer.get_submodule("key_value")(tokens) for layer in layers], dim=1)
-            self._projected[key] = np.arange(len(self.mask)), self.packing.pad(memory), self.packing.key_bias
-        held, memory, bias = self._projected[key]
+            self._projected[key] = np.arange(len(self.mask)), packing.spread(memory), self.packing
+        held, memory, _ = self._projected[key]
         if len(episodes) < len(held):  # finished episodes leave, and take their padding with them
-            rows = to_tensor(np.searchsorted(held, episodes), memory.device)
             length = self.mask[episodes].nonzero()[1].max() + 1
-            memory, bias = memory[:, :length].index_select(0, rows), bias[..., :length].index_select(0, rows)
-            self._projected[key] = episodes, memory, bias
-        return memory, bias
+            memory = memory[:, :length].index_select(0, to_tensor(np.searchsorted(held, episodes), device))
+            self._projected[key] = episodes, memory, Packing.of_mask(self.mask[episodes, :length], device)
+        return self._projected[key][1:]
 
 
 class Sightings:
@@ -64,15 +66,17 @@ class Sightings:
     def update(self, steps: Steps, tokens: Tensor, mask: np.ndarray) -> Tensor:
         """Add the decisions' panoramas, ``[D, L, H]``, and give their maps' nodes, ``[D, N, H]``."""
         device, slots = tokens.device, np.hstack([steps.here[:, None], steps.candidates])
-        means = tokens.sum(dim=1, keepdim=True) / to_tensor(mask.sum(axis=1)[:, None, None], device)
-        seen = Packing.of_mask(slots > 0, device).pack(torch.cat([means, tokens[:, : slots.shape[1] - 1]], dim=1))
+        real = to_tensor(mask[..., None], device)
+        means = tokens.where(real, 0).sum(dim=1, keepdim=True) / real.sum(dim=1, keepdim=True)
+        seen = torch.cat([means, tokens[:, : slots.shape[1] - 1]], dim=1).flatten(0, 1)
         before = 0 if self._bank is None else len(self._bank)
         self._bank = seen if self._bank is None else torch.cat([self._bank, seen])
 
-        room = np.empty((0, steps.time.max() + 1, slots.shape[1]))
-        self._slots, self._rows = join_padded([self._slots, room]), join_padded([self._rows, room])
+        if steps.time.max() >= self._slots.shape[1] or slots.shape[1] > self._slots.shape[2]:
+            room = np.empty((0, steps.time.max() + 1 + SPARE_STEPS, slots.shape[1]))
+            self._slots, self._rows = join_padded([self._slots, room]), join_padded([self._rows, room])
         self._slots[steps.episode, steps.time, : slots.shape[1]] = slots
-        self._rows[steps.episode, steps.time, : slots.shape[1]] = before + (slots > 0).cumsum().reshape(slots.shape) - 1
+        self._rows[steps.episode, steps.time, : slots.shape[1]] = before + np.arange(slots.size).reshape(slots.shape)
 
         nodes, rows, weights = self._shares(steps)
         shares = self._bank.index_select(0, to_tensor(rows, device)) * to_tensor(weights, device)[:, None]

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vlnkit.agent.graphs import graphs_for
 from vlnkit.agent.packing import Packing
 
 EPSILON = 1e-12
@@ -113,9 +112,9 @@ class SelfAttention(Attention):
 
     def forward(self, tokens: Tensor, packing: Packing, bias: Tensor, kept: Packing | None = None) -> Tensor:
         """Mix each group's tokens. Only those in ``kept`` come out."""
-        query, key, value = self.heads(packing.pad(self.query_key_value(self.enter(tokens)))).unbind()
+        query, key, value = self.heads(packing.spread(self.query_key_value(self.enter(tokens)))).unbind()
         mixed = (kept or packing).pack(self.attend(query, key, value, bias))
-        return self.leave(kept.pack(packing.pad(tokens)) if kept else tokens, mixed)
+        return self.leave(kept.pack(packing.spread(tokens)) if kept else tokens, mixed)
 
 
 class CrossAttention(Attention):
@@ -126,7 +125,7 @@ class CrossAttention(Attention):
 
     def forward(self, tokens: Tensor, packing: Packing, memory: Tensor, bias: Tensor) -> Tensor:
         """Let each group read its ``memory``: another sequence after ``key_value``, ``[groups, length, 2 * width]``."""
-        query = self.heads(packing.pad(self.query(self.enter(tokens)))).squeeze(0)
+        query = self.heads(packing.spread(self.query(self.enter(tokens)))).squeeze(0)
         key, value = self.heads(memory).unbind()
         return self.leave(tokens, packing.pack(self.attend(query, key, value, bias)))
 
@@ -151,15 +150,8 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(shape.width, EPSILON) if shape.norm_first and layers else nn.Identity()
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
-        if not self.layers:
-            return tokens
-        if graphs := graphs_for(self, packing):
-            return packing.pack(graphs.run(self._run_layers, packing.pad(tokens), packing.key_bias))
-        return self._run_layers(tokens, packing, packing.key_bias)
-
-    def _run_layers(self, tokens: Tensor, packing: Packing, bias: Tensor) -> Tensor:
         for layer in self.layers:
-            tokens = layer(tokens, packing, bias)
+            tokens = layer(tokens, packing, packing.key_bias)
         return self.norm(tokens)
 
 

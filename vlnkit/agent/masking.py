@@ -5,13 +5,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vlnkit.agent.branches import after_stop
 from vlnkit.agent.context import Context, Sightings, Text
 from vlnkit.agent.expert import next_on_path
 from vlnkit.agent.layers import Encoder, initialise
+from vlnkit.agent.layouts import send
 from vlnkit.agent.navigator import Navigator
-from vlnkit.agent.packing import Packing, to_tensor
+from vlnkit.agent.packing import to_tensor
 from vlnkit.agent.panoramas import OBJECT
-from vlnkit.agent.policy import Policy, after_stop
+from vlnkit.agent.policy import Policy
 from vlnkit.agent.rollout import walk
 from vlnkit.agent.steps import Steps
 from vlnkit.agent.text import TextEncoder
@@ -65,15 +67,16 @@ class MaskedWords(nn.Module):
         rows, inputs = to_tensor(last, agent.device), {}
         if policy.map_branch:
             nodes = agent.update_map(context, steps, panoramas, views)
-            inputs["map_branch"] = policy.map_branch.embed(steps[last], nodes[rows])
+            inputs["map_branch"] = policy.map_branch.lay_out(steps[last], nodes[rows])
         if policy.local_branch:
             ends = agent.look(context.batch, steps[last])
-            inputs["local_branch"] = policy.local_branch.embed(steps[last], ends, views[rows, : ends.mask.shape[1]])
+            inputs["local_branch"] = policy.local_branch.lay_out(steps[last], ends, views[rows, : ends.mask.shape[1]])
         outputs = []
-        for name, (tokens, packing) in inputs.items():
-            words = text.packing.pack(text.states)
-            for cross, layer in zip(getattr(policy, name).cross, self.layers[name].children(), strict=True):
-                words = cross(words, text.packing, packing.pad(cross.key_value(tokens)), packing.key_bias)
+        for name, layout in inputs.items():
+            branch, given = getattr(policy, name), send(layout, agent.device)
+            tokens, packing, words = branch.embed(given), given["packing"], text.packing.pack(text.states)
+            for cross, layer in zip(branch.cross, self.layers[name].children(), strict=True):
+                words = cross(words, text.packing, packing.spread(cross.key_value(tokens)), packing.key_bias)
                 words = layer(words, text.packing, text.packing.key_bias)
             outputs.append(words)
         return torch.stack(outputs).sum(dim=0)
@@ -121,8 +124,8 @@ class MaskedRegions(nn.Module):
             blank[is_object] = torch.rand(is_object.sum()).numpy() < self.share
             panoramas.object_features = panoramas.object_features * to_tensor(~blank[is_object][:, None], device)
 
-        kept = Packing.of_mask(after_stop(blank, False), device)
-        states = branch(context.text, steps, panoramas, agent.encode_views(context, steps, panoramas), kept)
+        layout = branch.lay_out(steps, panoramas, agent.encode_views(context, steps, panoramas))
+        states = branch(send(branch.with_text(layout, context.text, steps, after_stop(blank, False)), device))
         total = states.new_zeros((), dtype=torch.float32)
         for objects, head in ((False, self.view_head), (True, self.object_head or self.view_head)):
             rows, columns = np.nonzero(blank & (is_object == objects))
@@ -132,7 +135,7 @@ class MaskedRegions(nn.Module):
                 predicted = head(states[to_tensor(np.flatnonzero(is_object[blank] == objects), device)])
                 classes = to_tensor(logits, device).float().softmax(dim=1)
                 total = total + functional.kl_div(predicted.float().log_softmax(dim=1), classes, reduction="sum")
-        return total / len(states)
+        return total / int(blank.sum())
 
 
 def _class_logits(scenes: Scenes, scan: str, viewpoint: str, objects: bool) -> np.ndarray:

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from vlnkit.agent.context import Context, Mode, Sightings, Text
 from vlnkit.agent.contrast import PartialContrastModule
 from vlnkit.agent.expert import next_on_path, pseudo_demonstrator
-from vlnkit.agent.graphs import is_stock, replaying
+from vlnkit.agent.graphs import accelerated, is_stock
 from vlnkit.agent.layers import LayerShape
-from vlnkit.agent.packing import to_tensor
 from vlnkit.agent.panoramas import Panoramas
 from vlnkit.agent.policy import Policy
 from vlnkit.agent.rollout import Rollout, replay, walk
@@ -23,7 +22,7 @@ from vlnkit.agent.views import ViewEncoder
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
-from vlnkit.hardware import reused_casts, steady_attention
+from vlnkit.hardware import reused_casts
 from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Episode, Instruction, Item, Trajectory
 
@@ -64,7 +63,7 @@ class Navigator(VLNModule):
         feature_dropout: Dropout on view and object features.
 
     Attributes:
-        cuda_graphs: Whether steps without gradient replay their layers as CUDA graphs, on a GPU.
+        cuda_graphs: Whether rollouts of small batches replay vlnkit's own modules as CUDA graphs, on a GPU.
     """
 
     kind = "follower"
@@ -165,8 +164,7 @@ class Navigator(VLNModule):
 
     def update_map(self, context: Context, steps: Steps, panoramas: Panoramas, views: Tensor) -> Tensor:
         """Take in the new panoramas, and give the embedding of each decision's map nodes, ``[D, N, H]``."""
-        padding = to_tensor(~panoramas.mask[..., None], views.device)
-        return context.sightings.update(steps, views.masked_fill(padding, 0), panoramas.mask)
+        return context.sightings.update(steps, views, panoramas.mask)
 
     def score(self, context: Context, steps: Steps, panoramas: Panoramas, views: Tensor, nodes: Tensor) -> Scores:
         """Give each decision's logits."""
@@ -199,8 +197,7 @@ class Navigator(VLNModule):
         self.check_scenes(batch.scenes)
         return Context(batch, mode, Text(*self.encode_text(batch)), Sightings(len(batch), self.hparams.route_nodes))
 
-    @steady_attention()
-    @reused_casts()
+    @accelerated
     def rollout(self, batch: Batch, mode: Mode = "greedy", moves: Sequence[Sequence[str]] | None = None) -> Rollout:
         """Walk a batch's episodes. This needs no Trainer.
 
@@ -217,7 +214,7 @@ class Navigator(VLNModule):
         rollout = self._walk(context, moves, not at_once, share_views)
         return replace(rollout, _scores=[self._decide(context, rollout.steps, share_views)]) if at_once else rollout
 
-    @steady_attention()
+    @accelerated
     def dagger_rollouts(self, taught: Batch, sampled: Batch) -> tuple[Rollout, Rollout]:
         """Give a teacher rollout of one batch and a sampled rollout of another.
 
@@ -308,8 +305,7 @@ class Navigator(VLNModule):
             slots = self.choose(context, steps, scores[-1]).cpu().numpy()
             return np.where(labels[-1] == STOP, STOP, slots) if labels else slots
 
-        with replaying(self.cuda_graphs and self.on_gpu):
-            maps, history = walk(batch, self.limit_for(batch), next_slots)
+        maps, history = walk(batch, self.limit_for(batch), next_slots)
         known = np.concatenate(labels) if labels else None
         return Rollout(context, Steps.join(history), known, scores, maps, self.pre_explored)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 PINNED_FROM = 2**16  # bytes. From ordinary memory, a larger copy waits for the GPU's earlier work.
+HIDDEN = -3e4  # hides padding from attention, also in fp16. Minus infinity would give NaN in rows without tokens.
 
 
 def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
@@ -19,13 +20,26 @@ def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=True)
 
 
+def stack_on(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """Stack equal arrays and send them to the device, with one copy on the host."""
+    dtype = getattr(torch, arrays[0].dtype.name)
+    stacked = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=device.type == "cuda")
+    np.stack(arrays, out=stacked.numpy())
+    return stacked.to(device, non_blocking=True)
+
+
 class Packing:
     """Moves tokens between ``[tokens, ...]`` and ``[groups, length, ...]``.
 
     Args:
         places: Each token's place in the flattened rectangle.
         shape: The rectangle's groups and length.
+
+    Attributes:
+        regrouped: Whether the tokens belong to another packing, whose rectangle has another shape.
     """
+
+    regrouped = False
 
     def __init__(self, places: np.ndarray, shape: tuple[int, ...], device: torch.device) -> None:
         self.places, self.shape, self.device = places, shape, device
@@ -33,7 +47,7 @@ class Packing:
     @classmethod
     def of_mask(cls, mask: np.ndarray, device: torch.device) -> "Packing":
         """Pack the places where ``mask``, ``[groups, length]``, is True."""
-        return cls(np.flatnonzero(mask), mask.shape, device)
+        return cls(mask.ravel().nonzero()[0], mask.shape, device)
 
     def regroup(self, owners: np.ndarray) -> "Packing":
         """Lay out the same tokens with one group for each owner. ``owners`` numbers them from 0, ``[groups]``."""
@@ -43,40 +57,83 @@ class Packing:
         counts = np.bincount(groups, minlength=owners.max() + 1)
         places = np.empty_like(groups)
         places[np.argsort(groups, kind="stable")] = np.flatnonzero(lengths_to_mask(counts))
-        return Packing(places, (len(counts), int(counts.max())), self.device)
-
-    @cached_property
-    def _index(self) -> Tensor:
-        return to_tensor(self.places, self.device)
+        packing = Packing(places, (len(counts), int(counts.max())), self.device)
+        packing.regrouped = True
+        return packing
 
     def pack(self, padded: Tensor) -> Tensor:
         """Give the real tokens of ``[groups, length, ...]``."""
         return padded.flatten(0, 1).index_select(0, self._index)
 
     def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
-        """Spread ``[tokens, ...]`` over the rectangle."""
+        """Spread ``[tokens, ...]`` over the rectangle, with ``fill`` between them."""
         padded = tokens.new_full((self.shape[0] * self.shape[1], *tokens.shape[1:]), fill)
         return padded.index_copy_(0, self._index, tokens).view(*self.shape, *tokens.shape[1:])
+
+    def spread(self, tokens: Tensor) -> Tensor:
+        """The same for attention, which does not care what lies between the tokens."""
+        return self.pad(tokens)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """True where the tokens are, ``[groups, length]``."""
+        mask = np.zeros(self.shape, bool)
+        mask.put(self.places, True)
+        return mask
 
     @cached_property
     def key_bias(self) -> Tensor:
         """What attention adds to its scores to ignore padding, ``[groups, 1, 1, length]``."""
-        bias = np.full((self.shape[0], 1, 1, self.shape[1]), -np.inf, np.float32)
-        bias.put(self.places, 0)
-        return to_tensor(bias, self.device)
+        return to_tensor(np.where(self.mask, 0, -np.inf)[:, None, None], self.device)
+
+    @cached_property
+    def _index(self) -> Tensor:
+        return to_tensor(self.places, self.device)
+
+
+class RoundedPacking(Packing):
+    """Packs up to an eighth more tokens, which nothing reads. cuBLAS searches for a kernel at each new size."""
+
+    def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
+        return _filled(self.spread(tokens), to_tensor(self.mask, self.device), fill)
+
+    def spread(self, tokens: Tensor) -> Tensor:
+        return tokens.index_select(0, self._sources).view(*self.shape, *tokens.shape[1:])
+
+    @cached_property
+    def _index(self) -> Tensor:
+        unit = max(16, 1 << len(self.places).bit_length() >> 4)
+        return to_tensor(np.resize(self.places, (len(self.places) // unit + 1) * unit), self.device)
+
+    @cached_property
+    def _sources(self) -> Tensor:
+        sources = np.arange(self.mask.size) % max(1, len(self.places))
+        sources[self.places] = np.arange(len(self.places))
+        return to_tensor(sources, self.device)
 
 
 class Rectangle(Packing):
-    """A packing in which every place holds a token, so that nothing moves."""
+    """Keeps the padding among the tokens, so that no shape depends on ``mask``, a tensor ``[groups, length]``."""
 
-    def __init__(self, shape: tuple[int, int], device: torch.device) -> None:
-        super().__init__(np.arange(shape[0] * shape[1]), shape, device)
+    def __init__(self, mask: Tensor) -> None:
+        self.shape, self.device, self._mask = tuple(mask.shape), mask.device, mask
 
     def pack(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1)
 
     def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
+        return _filled(self.spread(tokens), self._mask, fill)
+
+    def spread(self, tokens: Tensor) -> Tensor:
         return tokens.unflatten(0, self.shape)
+
+    @cached_property
+    def key_bias(self) -> Tensor:
+        return (~self._mask * HIDDEN)[:, None, None]
+
+
+def _filled(padded: Tensor, mask: Tensor, fill: float) -> Tensor:
+    return padded.where(mask.view(*mask.shape, *[1] * (padded.ndim - 2)), fill)
 
 
 def lengths_to_mask(lengths: np.ndarray) -> np.ndarray:

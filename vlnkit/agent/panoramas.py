@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from vlnkit.agent.maps import look_around
-from vlnkit.agent.packing import Packing, join_padded, lengths_to_mask, to_tensor
+from vlnkit.agent.packing import Packing, join_padded, lengths_to_mask, stack_on, to_tensor
 from vlnkit.agent.steps import Steps
 from vlnkit.data.batch import Batch
 from vlnkit.files.object_features import Objects
 from vlnkit.world.geometry import COLUMNS, LEVEL_VIEWS, VIEW_ELEVATIONS, VIEW_HEADINGS, angle_features
 
-Layout = Literal["views", "sectors"]
+ViewLayout = Literal["views", "sectors"]
 VIEW, CANDIDATE, OBJECT = 0, 1, 2
 
 
@@ -32,7 +32,9 @@ class Panoramas:
         locations: Direction from the view faced, and size, ``[D, L, 7]``.
     """
 
-    def __init__(self, batch: Batch, steps: Steps, layout: Layout, with_objects: bool, device: torch.device) -> None:
+    def __init__(
+        self, batch: Batch, steps: Steps, layout: ViewLayout, with_objects: bool, device: torch.device
+    ) -> None:
         self.scenes, self.device = batch.scenes, device
         scans = [batch.episodes[episode].item.scan for episode in steps.episode]
         houses = [batch.scenes.houses[scan] for scan in scans]
@@ -65,7 +67,9 @@ class Panoramas:
         _, kinds, sources, heading, elevation, height, width = tokens.transpose(2, 0, 1)
         self.kinds, self.sources = kinds.astype(int), sources.astype(int)
         sizes = np.stack([height, width, height * width], axis=2)
-        self.locations = np.concatenate([angle_features(heading, elevation, steps.facing[:, None]), sizes], axis=2)
+        self.locations = np.concatenate(
+            [angle_features(heading, elevation, steps.facing[:, None]), sizes], axis=2, dtype=np.float32
+        )
 
     @cached_property
     def packing(self) -> Packing:
@@ -75,7 +79,7 @@ class Panoramas:
     @cached_property
     def view_features(self) -> Tensor:
         """``[D, 36, feature_size]``."""
-        return to_tensor(np.stack([self.scenes.views(scan, name) for scan, name, _ in self.poses]), self.device).float()
+        return stack_on([self.scenes.views(scan, name) for scan, name, _ in self.poses], self.device).float()
 
     @cached_property
     def object_features(self) -> Tensor:

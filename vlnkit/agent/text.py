@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from vlnkit.agent.frozen import FrozenStates
+from vlnkit.agent.graphs import run_encoder
 from vlnkit.agent.layers import Dropout, Encoder, LayerShape, initialise
 from vlnkit.agent.packing import Packing, lengths_to_mask, to_tensor
 from vlnkit.errors import InputError
@@ -48,7 +49,9 @@ class Vocabulary:
                 text = self._bert.tokenizer.decode(list(instruction.token_ids or ()), skip_special_tokens=True)
             ids = tuple(self.tokenizer(text, verbose=False)["input_ids"])
         if len(ids) > self.longest:
-            warnings.warn(f"Some instructions are cut at max_tokens={self.longest}.", stacklevel=1)
+            warnings.warn(
+                f"Some instructions are cut at max_tokens={self.longest}. Raise it to keep them.", stacklevel=1
+            )
         return ids[: self.longest]
 
     @cached_property
@@ -82,7 +85,7 @@ class TextEncoder(nn.Module):
         mask = lengths_to_mask(np.array([len(row) for row in rows]))
         packing = Packing.of_mask(mask, device)
         tokens = self.words(to_tensor(ids, device)) + self.positions(to_tensor(mask.nonzero()[1], device))
-        return packing.pad(self.encoder(self.dropout(self.norm(tokens + self.modality)), packing)), mask
+        return run_encoder(self.encoder, self.dropout(self.norm(tokens + self.modality)), packing), mask
 
 
 class PretrainedTextEncoder(nn.Module):
@@ -120,7 +123,7 @@ class PretrainedTextEncoder(nn.Module):
         mask = lengths_to_mask(lengths)
         packing = Packing.of_mask(mask, device)
         tokens = self.projection(states.float()) + self.positions(to_tensor(mask.nonzero()[1], device))
-        return packing.pad(self.encoder(self.dropout(tokens), packing)), mask
+        return run_encoder(self.encoder, self.dropout(tokens), packing), mask
 
     def _read(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         """Give the Hugging Face model's states, packed, and each instruction's length."""

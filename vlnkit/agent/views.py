@@ -1,15 +1,18 @@
 """The panorama encoder."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vlnkit.agent.graphs import run_network
 from vlnkit.agent.layers import Dropout, Encoder, LayerShape, initialise
-from vlnkit.agent.packing import Packing, to_tensor
-from vlnkit.agent.panoramas import OBJECT, Layout, Panoramas
-from vlnkit.world.geometry import COLUMNS, ROWS
+from vlnkit.agent.layouts import Inputs, Layout, Ragged
+from vlnkit.agent.packing import Packing
+from vlnkit.agent.panoramas import OBJECT, Panoramas, ViewLayout
+from vlnkit.world.geometry import COLUMNS, ROWS, VIEWS
 
 LOCATION_SIZE = 7
 BESIDE = np.array([-1, 0, 1])  # a sector's token also shows the sectors to its left and right
@@ -19,7 +22,13 @@ class ViewEncoder(nn.Module):
     """Embeds a panorama's views and objects with their directions, and lets them attend to one another."""
 
     def __init__(
-        self, shape: LayerShape, layers: int, layout: Layout, view_size: int, object_size: int, feature_dropout: float
+        self,
+        shape: LayerShape,
+        layers: int,
+        layout: ViewLayout,
+        view_size: int,
+        object_size: int,
+        feature_dropout: float,
     ) -> None:
         super().__init__()
         self.layout = layout
@@ -36,22 +45,41 @@ class ViewEncoder(nn.Module):
 
     def forward(self, panoramas: Panoramas, contrast: nn.Module) -> Tensor:
         """Give every token's embedding, ``[D, L, H]``. The views pass through ``contrast`` first."""
-        device, mask = panoramas.device, panoramas.mask
-        is_object = panoramas.kinds[mask] == OBJECT
-        tokens = self.view_projection(self._view_tokens(panoramas, contrast))
+        device, mask, sources = panoramas.device, panoramas.mask, panoramas.sources
+        is_object = panoramas.kinds == OBJECT
+        count, shown = (
+            (COLUMNS, sources[..., None] + BESIDE) if self.layout == "sectors" else (VIEWS, sources[..., None])
+        )
+        layout: Layout = {
+            "packing": panoramas.packing,
+            "view_features": Ragged(panoramas.view_features, 1),
+            "view_rows": Ragged(np.arange(len(mask))[:, None, None] * count + shown % count),
+            "kinds": Ragged(panoramas.kinds),
+            "locations": Ragged(panoramas.locations),
+        }
         if is_object.any():
-            objects = (self.object_projection or self.view_projection)(self.feature_dropout(panoramas.object_features))
-            places = np.argsort(is_object, kind="stable")
-            tokens = Packing(places, (1, len(places)), device).pad(torch.cat([tokens, objects]))[0]
-        kinds = (self.kinds.weight + self.modality).index_select(0, to_tensor(panoramas.kinds[mask], device))
-        tokens = tokens + self.location(to_tensor(panoramas.locations[mask], device)) + kinds
-        return panoramas.packing.pad(self.encoder(self.dropout(self.norm(tokens)), panoramas.packing))
+            layout |= {
+                "views": Packing.of_mask(mask & ~is_object, device),
+                "objects": Packing.of_mask(is_object, device),
+                "object_features": Ragged(panoramas.object_features, 1),
+                "object_rows": Ragged((is_object.cumsum().reshape(mask.shape) - 1) * is_object),
+            }
+        found = run_network((self, contrast), partial(self._encode, contrast), [layout], device)
+        return found["tokens"][: len(mask), : mask.shape[1]]
 
-    def _view_tokens(self, panoramas: Panoramas, contrast: nn.Module) -> Tensor:
-        shows_view = panoramas.mask & (panoramas.kinds != OBJECT)
-        features, sources = panoramas.view_features, panoramas.sources[shows_view][:, None]
+    def _encode(self, contrast: nn.Module, given: Inputs) -> dict[str, Tensor]:
+        packing, features = given["packing"], given["view_features"]
         if self.layout == "sectors":
-            features, sources = features.unflatten(1, (ROWS, COLUMNS)).mean(dim=1), (sources + BESIDE) % COLUMNS
-        rows = shows_view.nonzero()[0][:, None] * features.shape[1] + sources
-        features = contrast(self.feature_dropout(features).flatten(0, 1))
-        return features.index_select(0, to_tensor(rows.ravel(), panoramas.device)).view(len(rows), -1)
+            features = features.unflatten(1, (ROWS, COLUMNS)).mean(dim=1)
+        rows = given.get("views", packing).pack(given["view_rows"])
+        features = contrast(self.feature_dropout(features).flatten(0, 1)).index_select(0, rows.flatten())
+        tokens = self.view_projection(features.view(len(rows), -1))
+        if objects := given.get("objects"):
+            features = self.feature_dropout(given["object_features"]).index_select(
+                0, objects.pack(given["object_rows"])
+            )
+            projected = (self.object_projection or self.view_projection)(features)
+            tokens = packing.pack(given["views"].pad(tokens) + objects.pad(projected))
+        kinds = (self.kinds.weight + self.modality).index_select(0, packing.pack(given["kinds"]))
+        tokens = tokens + self.location(packing.pack(given["locations"])) + kinds
+        return {"tokens": packing.pad(self.encoder(self.dropout(self.norm(tokens)), packing))}

@@ -147,7 +147,7 @@ class WPCLAgent(Navigator):
             leading = self.contrast(features)[..., :count]
         longest = steps.time.max() + 1
         histories = Packing(steps.episode * longest + steps.time, (len(batch), longest), self.device)
-        present = histories.pad(leading.new_ones(leading.shape[:2])).flatten(1)
+        present = to_tensor(histories.mask.repeat(features.shape[1], axis=1), self.device)
         selections = history_selections(batch, steps, views, given.min_shared, self.device)
         return partial_info_nce(
             histories.pad(leading).flatten(1, 2), selections, 1.0, given.temperature, present
