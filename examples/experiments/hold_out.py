@@ -1,7 +1,7 @@
 """Set every eighth training house aside, to tune on without looking at val unseen.
 
 python examples/experiments/hold_out.py --root DIR --out tuning
-vlnkit fit --config RECIPE --data.root DIR --data.train_split tuning/train.json --data.val_splits [tuning/aside.json]
+vlnkit fit ... --data.train_split tuning/train.json --data.val_splits [tuning/aside.json]
 """
 
 import argparse

@@ -1,0 +1,3 @@
+extends: contrast-partial.yaml
+model:
+  object_fraction: 1.0
