@@ -86,8 +86,8 @@ class Attention(Block):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
         """Run attention on ``[groups, heads, length, head width]``, and give ``[groups, length, width]``."""
         dropout = self.attention_dropout.p if self.training else 0.0
-        if query.is_cpu and (dropout or (query.requires_grad and query.itemsize == 2)):
-            # Torch's fused CPU kernel has no dropout, and its backward pass is slow in half precision.
+        if query.is_cpu and (dropout or bias.requires_grad or (query.requires_grad and query.itemsize == 2)):
+            # Torch's fused CPU kernel has no dropout and no gradient for the bias, and goes back slowly in bf16.
             with torch.autocast("cpu", enabled=False):
                 scores = torch.add(bias, query.float() @ key.float().mT, alpha=query.shape[3] ** -0.5)
                 mixed = (self.attention_dropout(scores.softmax(dim=3)) @ value.float()).to(query.dtype)

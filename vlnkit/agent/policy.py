@@ -65,7 +65,7 @@ class Policy(nn.Module):
             found["global_logits"] = found["global_logits"] * weight
             found["local_logits"] = found["local_logits"] * (1 - weight)
 
-        found["logits"] = found.get("global_logits", 0)  # type: ignore[arg-type]
+        found["logits"] = found.get("global_logits", 0)
         if self.local_branch:
             found["logits"] = found["logits"] + (heads["routing"] * found["local_logits"][:, None]).sum(dim=2)
         # Only now are impossible choices masked: weighting minus infinity would give NaN gradients.

@@ -74,7 +74,8 @@ class ViewEncoder(nn.Module):
         rows = given.get("views", packing).pack(given["view_rows"])
         features = contrast(self.feature_dropout(features).flatten(0, 1)).index_select(0, rows.flatten())
         tokens = self.view_projection(features.view(len(rows), -1))
-        if objects := given.get("objects"):
+        if "objects" in given:
+            objects = given["objects"]
             features = self.feature_dropout(given["object_features"]).index_select(
                 0, objects.pack(given["object_rows"])
             )
