@@ -1,6 +1,6 @@
 """Time augmentation with small untrained models in generated houses, on the GPU if there is one.
 
-python examples/benchmarks/augment.py [--paths 500 5000] [--root DIR]
+python examples/benchmarks/augment.py [--paths 300 3000] [--root DIR]
 
 An untrained speaker never stops early, so each sentence has all its tokens.
 """
@@ -22,7 +22,7 @@ TOKENS = 32
 
 def time_models(folder: Path, counts: list[int], batch_size: int) -> None:
     """Speak for each count of paths, and then filter the sentences with a follower."""
-    root = write_dataset(folder / "data", train_houses=1 + max(counts) // 500, train_paths=40, grid=(6, 6))
+    root = write_dataset(folder / "data", train_houses=2 + max(counts) // 60, train_paths=16, grid=(4, 3))
     data = {"root": root, "view_features": "views.hdf5"}
     speaker, follower = folder / "speaker.ckpt", folder / "follower.ckpt"
     training.build_agent(R2RDataModule(**data), seed=0).save(follower)
@@ -51,7 +51,7 @@ def time_sampling(root: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--paths", type=int, nargs="+", default=[500, 5000])
+    parser.add_argument("--paths", type=int, nargs="+", default=[300, 3000])
     parser.add_argument("--batch-size", type=int, default=1024 if torch.cuda.is_available() else 256)
     parser.add_argument("--root", help="a data root with R2R and REVERIE, to time path sampling in too")
     options = parser.parse_args()

@@ -29,7 +29,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 def tokens(groups):  # a carriage return would shift every later line of the tokenizer's output
-    return PTBTokenizer().tokenize({key: [{"caption": " ".join(text.split())} for text in texts] for key, texts in groups})
+    captions = {key: [{"caption": " ".join(text.split())} for text in texts] for key, texts in groups}
+    return PTBTokenizer().tokenize(captions)
 
 sentences, items = (json.load(open(file)) for file in sys.argv[1:])
 written = tokens((key, [sentence]) for key, sentence in sentences.items())

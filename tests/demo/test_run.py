@@ -27,7 +27,17 @@ def test_the_demo_learns_offline_and_destroys_nothing(tmp_path, capsys, monkeypa
         del scores["episodes"]
         assert scores == pytest.approx({name: metrics[f"val_unseen/{name}"] for name in scores})
 
+    files = [str(run / f"trajectories-{name}.json") for name in ("without", "with")]
+    main(["score", *files, "--root", str(run / "data"), "--json"])
+    compared = json.loads(capsys.readouterr().out)
+    assert [compared[f"{field}/sr"] for field in ("a", "b", "low", "high")] == pytest.approx(
+        [metrics[f"loop/{group}/sr"] for group in ("without", "with", "low", "high")]
+    )
+    generated = load(run / "generated.json")
+    assert 200 < len(generated) == metrics["loop/instructions/follower"] < metrics["loop/instructions/spoken"]
+    assert {item["scan"] for item in generated} <= {item["scan"] for item in load(run / "data/R2R/R2R_train.json")}
+    assert load(run / "trajectories-with.json") != load(run / "trajectories-without.json")
+
     report = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert report.count("<svg") == 12
-    assert f"{metrics['val_unseen/sr']:.2f}" in report
+    assert f"{metrics['val_unseen/sr']:.2f}" in report and f"{metrics['loop/difference/sr']:+.1f} points" in report
     assert load(run / "instructions.json")[0]["instructions"][0] in report

@@ -17,7 +17,7 @@ from vlnkit.errors import InputError
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import VLNModule
 
-DATA_MODULES = {module.task: module for module in (R2RDataModule, REVERIEDataModule, SOONDataModule)}
+DATA_MODULES: dict[Any, Any] = {module.task: module for module in (R2RDataModule, REVERIEDataModule, SOONDataModule)}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Model:
         options = {**stored.get("init_args", {}), **data_options}
         if "root" not in options:
             raise InputError(f"{path} does not say where its data is. Give --root, and --{kind}-data if need be.")
-        known = {name for base in data_class.__mro__ for name in inspect.signature(base.__init__).parameters}  # type: ignore[misc]
+        known = {name for base in data_class.__mro__ for name in inspect.signature(base.__init__).parameters}
         if unknown := sorted(set(data_options) - known):
             raise InputError(f"{data_class.__name__} has no option {unknown[0]}. Check --{kind}-data.")
         module_class = _find(checkpoint[STAMP]["class_path"], VLNModule, path)
@@ -89,7 +89,7 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _find(name: str, base: type, path: PathLike) -> Any:
+def _find(name: str, base: type[Any], path: PathLike) -> Any:
     if (found := find_class(name, base)) is None:
         raise InputError(f"{path} needs {name}, which cannot be imported from here as a {base.__name__}.")
     return found

@@ -134,8 +134,8 @@ def _new_pairs(
         allowed &= (1 - visible) @ visible.T > 0
     by_id = {target.id: target for target in targets or () if target.id}
     for item in annotated:
-        target = item.target and by_id.get(item.target.id or "", item.target)
-        start, *goals = house.rows([item.path[0], item.path[-1], *(target.viewpoints if target else ())], item.id)
+        known = item.target and by_id.get(item.target.id or "", item.target)
+        start, *goals = house.rows([item.path[0], item.path[-1], *(known.viewpoints if known else ())], item.id)
         allowed[start, goals if item.has_answer else slice(None)] = False  # a withheld goal could be anywhere
     return np.stack([classes[allowed], *allowed.nonzero()]).astype(np.int32)
 

@@ -1,4 +1,4 @@
-"""Generate houses, train a small follower and a small speaker in them, and write a report. It needs no network."""
+"""Generate houses, train a small follower and a small speaker, turn the loop once, and write a report. Offline."""
 
 import argparse
 import logging
@@ -28,6 +28,8 @@ def main(arguments: list[str]) -> None:
         metrics = run_demo(options.out, options.seed)
     print(f"Follower in unseen houses: SR {metrics['val_unseen/sr']:.1f} (untrained: {metrics['untrained/sr']:.1f})")
     print(f"Speaker in unseen houses: CIDEr {metrics['val_unseen/cider']:.2f}")
+    more, same = metrics["loop/with/sr"], metrics["loop/without/sr"]
+    print(f"One turn of the loop: SR {more:.1f} with generated data, {same:.1f} after as many steps without")
     print(f"Open {options.out / REPORT}")
 
 

@@ -1,25 +1,23 @@
-"""The whole job: generate houses, train both models, score them and draw what they did."""
+"""The whole job: generate houses, train both models, turn the loop once, score them and draw what they did."""
 
 import itertools
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from vlnkit.data import R2RDataModule
-from vlnkit.demo import training
+from vlnkit.demo import loop, training
 from vlnkit.demo.dataset import ROOM_NAMES, write_dataset
 from vlnkit.disk import PathLike, read_json, write_json
 from vlnkit.files import FeatureStore
 from vlnkit.metrics import score_trajectory
 from vlnkit.progress import say
-from vlnkit.viz import Card, write_report
-from vlnkit.world import Trajectory
+from vlnkit.viz import Report
 
 METRICS, REPORT = "metrics.json", "report.html"
 TRAIN_HOUSES, UNSEEN_HOUSES = 40, 10
 SPLIT = "val_unseen"
 SPLIT_NAMES = {"val_seen": "Seen houses", "val_unseen": "Unseen houses"}
 SPEAKER_SCORES = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider", "unique")
-CARDS = 12
 SUMMARY = (
     f"A follower and a speaker were trained from random weights in {TRAIN_HOUSES} generated houses, and scored there "
     f"and in {UNSEEN_HOUSES} that they had never seen. These houses are far easier than real ones, so the scores show "
@@ -47,35 +45,31 @@ def run_demo(out: PathLike, seed: int = 0) -> dict[str, float]:
         seed=seed,
     )
     views = FeatureStore.convert(root / "views.hdf5", root / "views").path  # and not into the user's cache
-    data = R2RDataModule(
-        root,
-        views,
-        object_lists="object_lists.json",
-        batch_size=16,
-        eval_batch_size=128,
-        predict_split=SPLIT,
-        seed=seed,
-    )
+    options: dict[str, Any] = {"root": root, "view_features": views, "object_lists": "object_lists.json", "seed": seed}
+    options |= {"batch_size": 16, "eval_batch_size": 128, "predict_split": SPLIT}
+    data = R2RDataModule(**options)
 
     agent = training.build_agent(data, seed)
     untrained = training.validate(agent, data)[SPLIT]
-    training.train(agent, data, training.AGENT_STEPS)
+    training.train(agent, data, training.AGENT_STEPS, "the follower")
     agent.save(folder / "follower.ckpt")
     followed, trajectories = training.validate(agent, data), training.predict(agent, data, folder / "trajectories.json")
 
     speaker = training.build_speaker(data, folder / "llama", seed)
-    training.train(speaker, data, speaker.stages.total)
+    training.train(speaker, data, speaker.stages.total, "the speaker")
     speaker.save(folder / "speaker.ckpt")
     spoken = {
         split: {name: scores[name] for name in SPEAKER_SCORES}
         for split, scores in training.validate(speaker, data).items()
     }
     descriptions = dict(training.predict(speaker, data, folder / "instructions.json"))
+    turn = loop.turn(folder, options, seed)
 
     for name in (METRICS, REPORT):
         if (out / name).exists():
             say(f"Moved the existing {name} to {(out / name).rename(folder / f'previous-{name}')}")
     groups = {split: followed[split] | spoken[split] for split in followed} | {"untrained": untrained}
+    groups |= {f"loop/{name}": scores for name, scores in turn.scores.items()}
     metrics = {f"{group}/{name}": value for group, scores in groups.items() for name, value in scores.items()}
     write_json(out / METRICS, metrics)
     tables = {
@@ -83,19 +77,19 @@ def run_demo(out: PathLike, seed: int = 0) -> dict[str, float]:
         | {"Unseen, untrained": untrained},
         "Speaker": {SPLIT_NAMES[split]: scores for split, scores in spoken.items()},
     }
-    write_report(out / REPORT, "vlnkit demo", SUMMARY, tables, _cards(data, trajectories, descriptions))
+    episodes, rooms = data.batch(SPLIT).episodes, read_json(root / ROOM_NAMES, dict[str, dict[str, str]], "room list")
+    Report(
+        episodes,
+        data.scenes.houses,
+        {"Follower": trajectories, "After the loop": turn.trajectories},
+        score_trajectory,
+        title="vlnkit demo",
+        summary=f"{SUMMARY} {turn.summary}",
+        tables=tables | {"One turn of the loop, in unseen houses": turn.table},
+        notes={
+            one.instr_id: {"The speaker, given the reference path": descriptions[one.item.id][0]} for one in episodes
+        },
+        labels=rooms,
+        captions=root / "captions",
+    ).save(out / REPORT)
     return metrics
-
-
-def _cards(data: R2RDataModule, trajectories: Sequence[Trajectory], descriptions: dict[str, list[str]]) -> list[Card]:
-    """Draw evenly spaced episodes of the unseen houses, whatever their outcome."""
-    walks, episodes = {walk.instr_id: walk for walk in trajectories}, data.batch(SPLIT).episodes
-    rooms = read_json(data.files.path / ROOM_NAMES, dict[str, dict[str, str]], "list of rooms")
-    cards = []
-    for episode in episodes[:: len(episodes) // CARDS]:
-        item, walk, house = episode.item, walks[episode.instr_id], data.scenes.houses[episode.item.scan]
-        scores = score_trajectory(walk, episode, house)
-        verdict = f"{'Success' if scores['sr'] else 'Failure'}, {scores['ne']:.1f} m from the goal"
-        notes = {"The speaker, given the reference path": descriptions[item.id][0]}
-        cards.append(Card(episode, walk, house, verdict, notes, rooms[item.scan]))
-    return cards

@@ -86,10 +86,14 @@ def captions(home: Home, viewpoint: str) -> dict[int, dict[str, Any]]:
                 "obj_class": thing.name,
                 "coordinates": " ".join(map(str, pixel_corners(thing))),
                 "confidence": "0.90",
-                "caption": f"a {thing.name}",
+                "caption": _one(thing.name),
             }
             for thing in things
         ]
-        caption = " with ".join([f"a {room}", *(f"a {thing.name}" for thing in things)])
+        caption = " with ".join([_one(room), *(_one(thing.name) for thing in things)])
         views[view] = {"global_cap": caption, "dense_cap": detections}
     return views
+
+
+def _one(name: str) -> str:
+    return f"{'the' if name[0] in 'aeiou' else 'a'} {name}"  # the tokenizer has no "an"

@@ -14,7 +14,7 @@ from vlnkit.progress import track
 from vlnkit.speaker import InstructionGAN
 from vlnkit.training.module import VLNModule
 
-AGENT_STEPS = 320
+AGENT_STEPS, FURTHER_STEPS = 240, 40
 
 
 class _ShowProgress(Callback):
@@ -30,33 +30,43 @@ class _ShowProgress(Callback):
         next(self._ticks, None)
 
 
-def build_agent(data: R2RDataModule, seed: int) -> WPCLAgent:
-    """Make a follower with one text layer and two map layers. The contrastive loss is on, at the paper's weight."""
-    torch.manual_seed(seed)
+def follower_settings(data: R2RDataModule) -> dict[str, Any]:
+    """Give a small follower's arguments for a generated root. The contrastive loss is on, at the paper's weight."""
     tokenizer = data.files.path / "tokenizer"
-    return WPCLAgent(
-        feature_size=data.scenes.feature_size,
-        tokenizer=str(tokenizer),
-        vocab_size=len(read_text(tokenizer / "vocab.txt").split()),
-        hidden_size=64,
-        num_heads=4,
-        feed_forward_size=128,
-        text_layers=1,
-        panorama_layers=0,
-        map_layers=2,
-        local_layers=0,
-        norm_first=True,
-        view_layout="sectors",
-        route_nodes=True,
-        step_limit=8,
-        dropout=0.0,
-        feature_dropout=0.0,
-        history_views="level",
-        learning_rate=3e-3,
-        betas=(0.9, 0.98),
-        warmup_steps=20,
-        schedule="linear",
-    )
+    return {
+        "feature_size": data.scenes.feature_size,
+        "tokenizer": str(tokenizer),
+        "vocab_size": len(read_text(tokenizer / "vocab.txt").split()),
+        "hidden_size": 64,
+        "num_heads": 4,
+        "feed_forward_size": 128,
+        "text_layers": 1,
+        "panorama_layers": 0,
+        "map_layers": 2,
+        "local_layers": 0,
+        "norm_first": True,
+        "view_layout": "sectors",
+        "route_nodes": True,
+        "step_limit": 8,
+        "dropout": 0.0,
+        "feature_dropout": 0.0,
+        "history_views": "level",
+        "learning_rate": 3e-3,
+        "betas": (0.9, 0.98),
+        "warmup_steps": 20,
+        "schedule": "linear",
+    }
+
+
+def build_agent(data: R2RDataModule, seed: int) -> WPCLAgent:
+    """Make that follower, with random weights."""
+    torch.manual_seed(seed)
+    return WPCLAgent(**follower_settings(data))
+
+
+def reload_agent(checkpoint: Path) -> WPCLAgent:
+    """Load the follower to train it further, at a lower rate."""
+    return WPCLAgent.load_from_checkpoint(checkpoint, learning_rate=1e-3, warmup_steps=5)
 
 
 def build_speaker(data: R2RDataModule, base: Path, seed: int) -> InstructionGAN:
@@ -87,9 +97,9 @@ def build_speaker(data: R2RDataModule, base: Path, seed: int) -> InstructionGAN:
     )
 
 
-def train(module: VLNModule, data: R2RDataModule, steps: int) -> None:
+def train(module: VLNModule, data: R2RDataModule, steps: int, what: str) -> None:
     """Train for a fixed number of steps. Nothing is selected on the validation splits."""
-    progress = _ShowProgress(f"Training the {module.kind}", steps)
+    progress = _ShowProgress(f"Training {what}", steps)
     _trainer(max_steps=steps, limit_val_batches=0, gradient_clip_val=1.0, callbacks=[progress]).fit(module, data)
 
 
@@ -101,6 +111,7 @@ def validate(module: VLNModule, data: R2RDataModule) -> dict[str, dict[str, floa
 
 def predict(module: VLNModule, data: R2RDataModule, out: Path) -> list[Any]:
     """Give the module's predictions, and write them as ``vlnkit predict`` does."""
+    module.records_decisions = True  # for the report
     predictions = [prediction for batch in _trainer().predict(module, data) or [] for prediction in batch]
     module.write_predictions(out, predictions, data)
     return predictions

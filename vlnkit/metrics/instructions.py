@@ -18,7 +18,8 @@ def score_instructions(
     sentences: Sequence[str], references: Sequence[Sequence[str]], metrics: Collection[str] = DEFAULT_METRICS
 ) -> dict[str, float]:
     """Score raw sentences against their raw references, on pycocoevalcap's scale (CIDEr up to 10, the rest to 1)."""
-    corpus, scores = tokenized_corpus(sentences, references, metrics), {}
+    corpus = tokenized_corpus(sentences, references, metrics)
+    scores: dict[str, float] = {}
     if "bleu" in metrics:
         scores |= {f"bleu_{order}": value for order, value in enumerate(corpus.bleu(), start=1)}
     if "meteor" in metrics:
