@@ -102,7 +102,7 @@ def test_sampled_tokens_follow_the_tempered_softmax_within_top_p():
     torch.manual_seed(0)
     logits = torch.tensor([0.0, 0.16, 0.01, 0.25]).log().expand(40_000, 4)  # their roots are 0, 0.4, 0.1 and 0.5
     for top_p, expected in [(1.0, [0, 0.4, 0.1, 0.5]), (0.8, [0, 4 / 9, 0, 5 / 9])]:
-        drawn = Decoding(sample=True, sampling_temperature=2.0, top_p=top_p).draw(logits)
+        drawn = Decoding(sample=True, sampling_temperature=2.0, top_p=top_p).draw(logits, 1 - torch.rand(40_000))
         assert_close(drawn.bincount() / 40_000, torch.tensor(expected), atol=0.01, rtol=0)
 
 
@@ -187,3 +187,10 @@ def test_a_bare_path_is_described_as_its_item_would_be(gan, batch):
     assert [text] == gan.speak([item], batch.scenes)[0].references
     with pytest.raises(InputError, match="no edge joins"):
         gan.describe(item.path[::2], batch.scenes, item.scan)
+
+
+def test_cuts_are_reported(gan, batch, capsys):
+    gan.study_text([replace(batch.items[0], instructions=(Instruction("go"), Instruction("go " * 12)))], batch.scenes)
+    assert "1 of 2 training instructions are cut at max_tokens=12" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="cut off at max_tokens=12"):
+        gan.speak(batch.items, batch.scenes)

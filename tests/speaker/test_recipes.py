@@ -46,7 +46,12 @@ def shrunk(demo_root, tiny_llama, other_llama, tiny_bert, resnet_tsv):
         options |= {"data.root": demo_root, "data.batch_size": 2, "trainer.default_root_dir": folder}
         options |= {"trainer.accelerator": "cpu", "trainer.precision": "32-true", "model.base_dtype": "float32"}
         if recipe.endswith("captions"):
-            options |= {"model.scratch_width": 32, "model.scratch_layers": 1, "data.caption_encoder": tiny_bert}
+            options |= {
+                "model.scratch_width": 32,
+                "model.scratch_layers": 1,
+                "model.candidates": 3,
+                "data.caption_encoder": tiny_bert,
+            }
         elif recipe.endswith("smollm"):
             options |= {"model.generator": tiny_llama, "model.discriminator": tiny_llama}
             options |= {"data.caption_encoder": tiny_bert}

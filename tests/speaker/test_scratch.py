@@ -16,7 +16,7 @@ RUN = {"generator_steps": 2, "discriminator_steps": 1, "adversarial_steps": 1, "
 
 def make(generator="from-scratch", discriminator="from-scratch", **settings):
     torch.manual_seed(0)
-    return InstructionGAN(generator, discriminator, **SMALL | RUN | {"copy_label": True} | settings)
+    return InstructionGAN(generator, discriminator, **SMALL | RUN | {"copy_label": True, "candidates": 3} | settings)
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +59,7 @@ def test_checkpoints_and_folders_carry_the_vocabulary(trained, batch, tmp_path):
     loaded = InstructionGAN.load_from_checkpoint(folder / "last.ckpt")
     for other in (started, loaded, InstructionGAN.from_pretrained(tmp_path / "folder")):
         assert other.speak(batch.items, batch.scenes) == gan.speak(batch.items, batch.scenes)
+        assert other.generator.phrases == gan.generator.phrases != {}
         assert other.generator.tokenizer.get_vocab() == gan.generator.tokenizer.get_vocab()
     for other in (started, loaded):
         assert other.judge(batch.items, batch.scenes) == gan.judge(batch.items, batch.scenes)
@@ -86,7 +87,7 @@ def test_a_verdict_is_given_for_each_instruction(trained, batch):
 
 
 def test_a_label_that_training_never_saw_is_spoken(batch):
-    gan = make(max_tokens=1)
+    gan = make(max_tokens=1, candidates=1)
     mark = torch.tensor(gan.generator.tokenizer.convert_tokens_to_ids("@"))
     eager = torch.nn.functional.one_hot(mark, SMALL["vocabulary_size"]) * 100
     gan.generator.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits + eager)
@@ -100,6 +101,13 @@ def test_either_network_may_be_pretrained_instead(make_data, tiny_llama):
         make_trainer().fit(gan, make_data())
         assert all(weight.grad is not None for weight in gan.parameters() if weight.requires_grad)
         assert (gan.discriminator.bridge is None) == (bases[1] == "from-scratch")
+
+
+def test_the_discriminator_can_begin_as_a_copy_of_the_trained_generator(make_data):
+    gan = make(copy_generator=True, discriminator_lr=0.0, adversarial_steps=0)
+    make_trainer().fit(gan, make_data())
+    assert_close(gan.discriminator.model.state_dict(), gan.generator.model.base_model.state_dict(), rtol=0, atol=0)
+    assert gan.discriminator.words.weight is not gan.generator.words.weight
 
 
 def test_weights_of_the_other_kind_are_refused(trained, make_gan):

@@ -7,12 +7,12 @@ data:
   init_args:
     view_features: ResNet-152-imagenet.tsv
     object_lists: mask2former-ade20k.json # Mask2Former's objects in each view, as an object list file
-    batch_size: 8
-    eval_batch_size: 16
+    batch_size: 24
+    eval_batch_size: 48
     predict_split: val_unseen
 trainer:
   devices: 1
-  accumulate_grad_batches: 6 # the paper's 48 samples for each update
+  accumulate_grad_batches: 2 # the paper's 48 samples for each update
   max_epochs: -1 # the last stage ends the run
-  val_check_interval: 600 # batches: every 100 steps
+  val_check_interval: 200 # batches: every 100 steps
   log_every_n_steps: 1

@@ -4,6 +4,8 @@ model:
   init_args:
     storey: true
     copy_label: true
-    max_tokens: 40
+    max_tokens: 48
+    candidates: 96
+    sampling_temperature: 0.7
 data:
   class_path: vlnkit.REVERIEDataModule

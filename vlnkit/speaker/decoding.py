@@ -26,19 +26,34 @@ class Decoding:
     sample: bool = False
     sampling_temperature: float = 1.0
     top_p: float = 1.0
+    candidates: int = 1
 
     def __post_init__(self) -> None:
-        if min(self.instructions_per_path, self.beams) < 1 or self.sampling_temperature <= 0 or not 0 < self.top_p <= 1:
+        counts = self.instructions_per_path, self.beams, self.candidates
+        if min(counts) < 1 or self.sampling_temperature <= 0 or not 0 < self.top_p <= 1:
             raise InputError(
-                "instructions_per_path and beams must be at least 1, sampling_temperature above 0, and top_p in (0, 1]."
+                "instructions_per_path, beams and candidates must be at least 1, sampling_temperature above 0, "
+                "and top_p in (0, 1]."
             )
-        if self.instructions_per_path > self.beams and not (self.sample and self.beams == 1):
+        most = self.candidates if self.by_consensus else self.beams
+        if self.instructions_per_path > most and not (self.sample and self.beams == 1):
             raise InputError(
-                f"{self.instructions_per_path} instructions for each path need as many beams, or sample=true."
+                f"{self.instructions_per_path} instructions for each path need as many beams or candidates, "
+                "or sample=true."
             )
 
+    @property
+    def by_consensus(self) -> bool:
+        """Whether instructions are chosen among candidates. That replaces greedy decoding, and no other."""
+        return self.candidates > 1 and self.beams == 1 and not self.sample
+
+    @property
+    def written(self) -> int:
+        """How many sentences each prompt gets, before any are chosen."""
+        return self.candidates if self.by_consensus else self.instructions_per_path
+
     def run(self, model: Any, inputs: Tensor, present: Tensor, end: int, max_tokens: int, blank: list[int]) -> Tensor:
-        """Give ``instructions_per_path`` sentences for each prompt. None starts with a ``blank`` token."""
+        """Give each prompt's sentences. None starts with a ``blank`` token."""
         if self.beams > 1:
             sampling = {"temperature": self.sampling_temperature, "top_p": self.top_p, "top_k": 0}
             return model.generate(
@@ -53,21 +68,26 @@ class Decoding:
                 **(sampling if self.sample else {}),
             )
 
+        # Every path's candidates use the same evenly spread numbers, so that consensus leaves nothing to chance.
+        order = torch.rand(max_tokens, self.written, generator=torch.Generator().manual_seed(0)).argsort(dim=1)
+        quantiles = ((order + 0.5) / self.written).to(inputs.device)
+
         def choose(logits: Tensor, rows: Tensor, place: int) -> Tensor:
             if place == 0:
                 logits[:, blank] = -torch.inf
-            return self.draw(logits) if self.sample else logits.argmax(dim=1)
+            if self.by_consensus:
+                return self.draw(logits, quantiles[place, rows % self.written])
+            return self.draw(logits, 1 - torch.rand_like(logits[:, 0])) if self.sample else logits.argmax(dim=1)
 
-        return continue_prompts(model, inputs, present, choose, end, max_tokens, self.instructions_per_path)
+        return continue_prompts(model, inputs, present, choose, end, max_tokens, self.written)
 
-    def draw(self, logits: Tensor) -> Tensor:
-        """Sample a token from each row of logits."""
+    def draw(self, logits: Tensor, quantiles: Tensor) -> Tensor:
+        """Give each row's token at a quantile in (0, 1]. ``torch.multinomial`` would draw a number for every word."""
         logits = logits / self.sampling_temperature
         if self.top_p < 1:
             logits = TopPLogitsWarper(self.top_p)(None, logits)  # type: ignore[arg-type]
-        # torch.multinomial would draw a number for every word of the vocabulary.
         totals = logits.softmax(dim=1).cumsum(dim=1)
-        return torch.searchsorted(totals, (1 - torch.rand_like(totals[:, :1])) * totals[:, -1:]).squeeze(1)
+        return torch.searchsorted(totals, quantiles[:, None] * totals[:, -1:]).squeeze(1)
 
 
 def continue_prompts(

@@ -1,7 +1,9 @@
 """The network that writes instructions."""
 
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
+from vlnkit.speaker.consensus import Consensus
 from vlnkit.speaker.decoding import Decoding, continue_prompts
 from vlnkit.speaker.gumbel import straight_through
 from vlnkit.speaker.prompts import Prompt
@@ -35,6 +38,7 @@ class Generator(PathReader):
     ) -> None:
         super().__init__(model, tokenizer, feature_size, feature_dropout)
         self.max_tokens = max_tokens
+        self.phrases: dict[str, float] = {}  # the training text's commonest, for consensus
         self.end: int = tokenizer.eos_token_id
         # A chat model's own defaults, such as sampling, must not decide how instructions are decoded.
         language_model = model.get_base_model() if hasattr(model, "get_base_model") else model
@@ -59,10 +63,13 @@ class Generator(PathReader):
     def _blank_tokens(self) -> list[int]:
         return [token for token, text in enumerate(self.token_texts) if not text.strip()]
 
+    def whole_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Give each text's ids and EOS, however many they are."""
+        return [[*row, self.end] for row in encode(self.tokenizer, [" ".join(text.split()) for text in texts])]
+
     def encode(self, texts: Sequence[str]) -> Tensor:
         """Turn text into sentences, in the form that sampling gives them."""
-        rows = encode(self.tokenizer, [" ".join(text.split()) for text in texts])
-        cut = [torch.tensor([*row, self.end][: self.max_tokens]) for row in rows]
+        cut = [torch.tensor(row[: self.max_tokens]) for row in self.whole_ids(texts)]
         return pad_sequence(cut, batch_first=True, padding_value=self.end).to(self.device)
 
     def decode(self, tokens: Tensor) -> list[str]:
@@ -118,11 +125,22 @@ class Generator(PathReader):
 
     def write(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[str]]:
         """Give each prompt's instructions. None is empty, since an annotation file may not hold such."""
-        with evaluating(self):
-            inputs, present = self._left_padded(prompts)
-            tokens = decoding.run(self.model, inputs, present, self.end, self.max_tokens, self._blank_tokens)
-        texts, count = self.decode(tokens), decoding.instructions_per_path
-        return [texts[first : first + count] for first in range(0, len(texts), count)]
+        # Candidates are written for a few prompts at a time, so that the batch size still bounds the memory.
+        size = max(1, len(prompts) // decoding.candidates) if decoding.by_consensus else len(prompts)
+        written, unfinished = list[list[str]](), set[str]()
+        for first in range(0, len(prompts), size):
+            with evaluating(self):
+                inputs, present = self._left_padded(prompts[first : first + size])
+                tokens = decoding.run(self.model, inputs, present, self.end, self.max_tokens, self._blank_tokens)
+            texts = self.decode(tokens)
+            unfinished.update(compress(texts, (tokens != self.end).all(dim=1).tolist()))
+            written += [texts[row : row + decoding.written] for row in range(0, len(texts), decoding.written)]
+        if decoding.by_consensus:
+            consensus = Consensus(self.phrases)
+            written = [consensus.choose(texts, decoding.instructions_per_path) for texts in written]
+        if any(text in unfinished for texts in written for text in texts):
+            warnings.warn(f"Some instructions were cut off at max_tokens={self.max_tokens}.", stacklevel=2)
+        return written
 
     def _left_padded(self, prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
         """Give the prompts' vectors, which all end at the last position, and their attention mask."""

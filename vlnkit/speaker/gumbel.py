@@ -19,5 +19,5 @@ def straight_through(logits: Tensor, noise: Tensor, tokens: Tensor, temperature:
         tokens: ``[...]``. They are not chosen again here, since rounding could then choose others.
         temperature: Lower is nearer to the one-hot rows, with noisier gradients.
     """
-    soft = ((logits.float() + noise) / temperature).softmax(dim=-1)
-    return (soft - soft.detach()).scatter_add(-1, tokens[..., None], torch.ones_like(soft[..., :1]))
+    soft = (logits.float() + noise).div_(temperature).softmax(dim=-1)
+    return (soft - soft.detach()).scatter_add_(-1, tokens[..., None], torch.ones_like(soft[..., :1]))

@@ -1,9 +1,9 @@
 """The speaker as it is used once trained: a generator that is scored, asked for instructions, saved and loaded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torchmetrics import Metric
@@ -17,21 +17,19 @@ from vlnkit.files.annotations import write_items
 from vlnkit.metrics.instructions import DEFAULT_METRICS, check_metrics
 from vlnkit.metrics.modules import InstructionScores
 from vlnkit.progress import say
-from vlnkit.speaker import bases, pretrained, scratch
+from vlnkit.speaker import scratch
 from vlnkit.speaker.bases import BaseDtype, Quantization, memory_advice
+from vlnkit.speaker.consensus import common_phrases
 from vlnkit.speaker.decoding import Decoding
-from vlnkit.speaker.generator import Generator
+from vlnkit.speaker.networks import SpeakerNetworks
 from vlnkit.speaker.prompts import Prompt, describe_path, hide_label, show_label
-from vlnkit.speaker.reader import PathReader
 from vlnkit.speaker.scratch import SCRATCH
-from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
-from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Instruction, Item
 from vlnkit.world.target import Target
 
 USUAL_OBJECTS = 10
 SAMPLES_SHOWN = 4
-PROMPTS_READ = 2000  # enough to learn the words of prompts
+PROMPTS_READ, ITEMS_COUNTED = 2000, 10_000  # enough to find the words of prompts, and the common phrases
 
 
 class Description(NamedTuple):
@@ -41,7 +39,7 @@ class Description(NamedTuple):
     instructions: list[str]
 
 
-class Speaker(VLNModule):
+class Speaker(SpeakerNetworks):
     """Writes instructions for paths. :class:`~vlnkit.InstructionGAN` adds its training.
 
     Args:
@@ -74,10 +72,10 @@ class Speaker(VLNModule):
         sample: Draw each token instead of taking the likeliest.
         sampling_temperature: Divides the logits when sampling.
         top_p: Sample among the likeliest tokens that make up this much probability.
+        candidates: Above 1, replace greedy decoding: sample this many, and keep those that agree most with the rest.
         metrics: Any of bleu, meteor, rouge_l, cider and spice. METEOR and SPICE need Java.
     """
 
-    kind = "speaker"
     selection_score = "cider"
     describes_items = True
     architecture = (
@@ -130,21 +128,17 @@ class Speaker(VLNModule):
         sample: bool = False,
         sampling_temperature: float = 1.0,
         top_p: float = 1.0,
+        candidates: int = 1,
         metrics: Sequence[str] = DEFAULT_METRICS,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
         self.keep_settings()
         self.feature_size = feature_size
-        self.decoding = Decoding(instructions_per_path, beams, sample, sampling_temperature, top_p)
+        self.decoding = Decoding(instructions_per_path, beams, sample, sampling_temperature, top_p, candidates)
         self._samples: list[dict[str, Any]] = []
         self.check_settings()
         self.generator = self.build_generator().train()  # Hugging Face models arrive in eval mode
-
-    @property
-    def settings(self) -> Any:
-        """The constructor's arguments, as checkpoints store them."""
-        return self.hparams
 
     def check_settings(self) -> None:
         """Refuse settings that cannot work, before any model is loaded."""
@@ -164,58 +158,21 @@ class Speaker(VLNModule):
         if not (0 <= settings.scratch_dropout < 1 and 0 <= settings.feature_dropout < 1):
             raise InputError("scratch_dropout and feature_dropout are shares, from 0 to below 1.")
 
-    def build_generator(self) -> Generator:
-        """Load the generator's base and give it adapters, or build it from scratch."""
-        settings = self.settings
-        if settings.generator == SCRATCH:
-            model = self.small_llama(settings.vocabulary_size)
-            tokenizer = scratch.build_tokenizer(settings.merges or [])
-        else:
-            base, tokenizer = self.load_base("generator")
-            model = self.adapt(base)
-        return Generator(model, tokenizer, self.feature_size, settings.max_tokens, settings.feature_dropout)
+    def study_text(self, items: Sequence[Item], scenes: Scenes) -> None:
+        """Take what is counted from the training items: common phrases, and a vocabulary if one is due.
 
-    def small_llama(self, vocabulary_size: int) -> Any:
-        """Build a language model with random weights."""
-        settings = self.settings
-        return scratch.build_llama(
-            vocabulary_size, settings.scratch_width, settings.scratch_layers, settings.scratch_dropout
-        )
-
-    def learn_vocabulary(self, items: Sequence[Item], scenes: Scenes) -> None:
-        """Give a generator from scratch its vocabulary, from these items' instructions and prompts. ``fit`` does so."""
-        said = [self._as_learnt(text, item) for item in items for text in item.references]
-        told = [prompt.text for prompt in self.prompts(items[:: 1 + len(items) // PROMPTS_READ], scenes)]
-        self.use_merges(scratch.learn_merges([*said, *told], self.settings.vocabulary_size))
-
-    def use_merges(self, merges: list[str] | None) -> None:
-        """Replace the vocabulary of a generator from scratch."""
-        self.settings.merges = merges
-        self.generator.use_tokenizer(scratch.build_tokenizer(merges or []))
-
-    def base_name(self, network: str) -> str:
-        """Give the name of a network's base. A folder's is made absolute, so that checkpoints load from anywhere."""
-        if self.settings[network] != SCRATCH and (folder := Path(self.settings[network]).expanduser()).is_dir():
-            self.settings[network] = str(folder.resolve())
-        return self.settings[network]
-
-    def load_base(self, network: str) -> tuple[Any, Any]:
-        """Load the model and tokenizer that the settings name for a network, and record exactly which they were."""
-        settings = self.settings
-        name, revision = self.base_name(network), settings[f"{network}_revision"]
-        tokenizer = bases.load_tokenizer(name, revision)
-        base = bases.load_base(name, revision, settings.quantization, settings.base_dtype)
-        settings[f"{network}_revision"] = bases.loaded_commit(name, revision)
-        return base, tokenizer
-
-    def adapt(self, base: Any) -> Any:
-        """Give a base its adapters and its gradient checkpointing."""
-        settings = self.settings
-        if settings.lora_rank:
-            base = bases.add_adapters(base, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
-        if settings.gradient_checkpointing:
-            bases.recompute_layers(base)
-        return base
+        ``fit`` calls this. It also says how many instructions are too long.
+        """
+        settings, generator = self.settings, self.generator
+        said = [[self._as_learnt(text, item) for text in item.references] for item in items]
+        texts = [text for each in said for text in each]
+        if settings.generator == SCRATCH and settings.merges is None:
+            told = [prompt.text for prompt in self.prompts(items[:: 1 + len(items) // PROMPTS_READ], scenes)]
+            self.use_merges(scratch.learn_merges(texts + told, settings.vocabulary_size))
+        generator.phrases = common_phrases(said[:: 1 + len(items) // ITEMS_COUNTED])
+        cut = sum(len(ids) > settings.max_tokens for ids in generator.whole_ids(texts)) if texts else 0
+        if cut and self.global_rank == 0:
+            say(f"{cut:,} of {len(texts):,} training instructions are cut at max_tokens={settings.max_tokens}.")
 
     def build_prompt(self, item: Item, scenes: Scenes) -> Prompt:
         """Say what the networks are told about an item, whose instructions have been taken away."""
@@ -272,8 +229,7 @@ class Speaker(VLNModule):
         if data := self.datamodule:
             if stage == "fit":
                 self.settings.most_objects = self._most_objects(data.scenes)
-                if self.settings.generator == SCRATCH and self.settings.merges is None:
-                    self.learn_vocabulary(data.items(data.train_split), data.scenes)
+                self.study_text(data.items(data.train_split), data.scenes)
             # A prompt for each house, so that one which lacks an input fails now and not at the first validation.
             one_each = {item.scan: item for split in data.splits(stage) for item in data.items(split)}
             self.prompts(list(one_each.values()), data.scenes)
@@ -307,77 +263,6 @@ class Speaker(VLNModule):
         """Write the described items as an annotation file, in the order of their split."""
         texts, items = dict(predictions), data.items(data.predict_split)
         write_items(path, [_saying(item, texts[item.id]) for item in items if item.id in texts])
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:  # type: ignore[override]
-        """Give the weights that train. The frozen bases are named in the settings instead."""
-        state = super().state_dict(*args, **kwargs)
-        prefix = kwargs.get("prefix", "")
-        for name, network in self.named_children():
-            if isinstance(network, PathReader):
-                trained = {f"{prefix}{name}.{key}" for key in network.trained_weights()}
-                for key in [key for key in state if key.startswith(f"{prefix}{name}.model.") and key not in trained]:
-                    del state[key]
-        return state
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.check_base("generator", checkpoint["hyper_parameters"])
-
-    def check_base(self, network: str, stored: Mapping[str, Any]) -> None:
-        """Refuse weights that were trained on another base. A folder is taken for a copy of the right one."""
-        name, revision = self.settings[network], self.settings[f"{network}_revision"]
-        was, was_at = stored[network], stored[f"{network}_revision"]
-        if was_at and not Path(name).is_dir() and revision != was_at:
-            raise InputError(
-                f"The checkpoint's {network} was trained on {was} at revision {was_at}, not on {name} at {revision}. "
-                f"Set {network} and {network}_revision as they were."
-            )
-        if (name == SCRATCH) != (was == SCRATCH):
-            raise InputError(f"The checkpoint's {network} is {was}, not {name}. Set {network} as it was.")
-        if name == SCRATCH:
-            if network == "generator" and stored["merges"] != self.settings.merges:
-                self.use_merges(stored["merges"])  # the weights mean nothing under another vocabulary
-            return
-        for setting in ("lora_rank", "lora_alpha"):
-            if stored[setting] != self.settings[setting]:
-                raise InputError(f"The checkpoint was trained with {setting}={stored[setting]}. Set it so here too.")
-
-    def load_weights(self, path: PathLike, complete: bool = False, new_features: bool = False) -> None:
-        """Start from a checkpoint, or from a folder that :meth:`save_pretrained` wrote. Its generator must be whole."""
-        if (folder := Path(path).expanduser()).is_dir():
-            card = pretrained.read_card(folder)
-            stored, features = card.settings, card.features
-            state = {f"generator.{name}": tensor for name, tensor in pretrained.read_generator(folder).items()}
-        else:
-            checkpoint = read_weights(path)
-            check_stamp(checkpoint, self.kind, path)
-            stored, features = checkpoint["hyper_parameters"], checkpoint[STAMP].get("features", {})
-            state = checkpoint["state_dict"]
-        self.check_base("generator", stored)
-        if resized := new_features and stored["feature_size"] != self.feature_size:
-            state = {name: tensor for name, tensor in state.items() if name.startswith("generator.")}
-            state |= self.generator.projection.features.state_dict(prefix="generator.projection.features.")
-        loaded = self.take_weights(state, stored)
-        self.trained_on = {} if new_features else features
-        say(f"Loaded {loaded} from {path}." + (" Its layer for the view features starts anew." if resized else ""))
-
-    def take_weights(self, state: Mapping[str, Tensor], stored: Mapping[str, Any]) -> str:
-        """Load the weights of a run with the ``stored`` settings, and name what was loaded."""
-        self.load_state_dict(state)
-        return "the generator"
-
-    def save_pretrained(self, folder: PathLike) -> None:
-        """Write the generator alone, as a PEFT adapter with its projection, into a new folder."""
-        settings = {name: value for name, value in self.settings.items() if not name.startswith("_")}
-        pretrained.write_folder(folder, self.generator, settings, self.trained_on)
-
-    @classmethod
-    def from_pretrained(cls, name: PathLike, revision: str | None = None, **settings: Any) -> Self:
-        """Load what :meth:`save_pretrained` wrote, from a folder or the Hub. ``settings`` replace the stored ones."""
-        folder = pretrained.find_folder(name, revision)
-        speaker = cls(**pretrained.read_card(folder).settings | settings)
-        speaker.load_weights(folder)
-        return speaker.eval()
 
     def _as_learnt(self, text: str, item: Item) -> str:
         return hide_label(text, item) if self.settings.copy_label else text

@@ -20,10 +20,11 @@ CARD, PROJECTION, ADAPTER = "speaker.json", "projection.safetensors", "adapter_m
 
 
 class Card(Stamped):
-    """The constructor's arguments, and what made the features that the generator was trained on."""
+    """The constructor's arguments, what made the training features, and the training text's common phrases."""
 
     settings: dict[str, Any]
     features: Sources = msgspec.field(default_factory=dict)
+    phrases: dict[str, float] = msgspec.field(default_factory=dict)
 
 
 def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any], features: Sources) -> None:
@@ -34,7 +35,7 @@ def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any
         generator.model.save_pretrained(staged, **({"save_embedding_layers": False} if _adapted(settings) else {}))
         generator.tokenizer.save_pretrained(staged)
         save_file(generator.projection.state_dict(), staged / PROJECTION)
-        write_json(staged / CARD, Card(FORMAT_VERSION, settings, features))
+        write_json(staged / CARD, Card(FORMAT_VERSION, settings, features, generator.phrases))
 
 
 def find_folder(name: PathLike, revision: str | None = None) -> Path:

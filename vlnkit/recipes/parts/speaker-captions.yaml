@@ -24,7 +24,7 @@ data:
     view_features: captions
     object_lists: captions
     batch_size: 128
-    eval_batch_size: 256
+    eval_batch_size: 1024
     val_splits: [val_unseen]
     predict_split: val_unseen
 trainer:
