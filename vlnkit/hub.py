@@ -17,12 +17,20 @@ def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
         ) from error
 
 
+def load_incomplete(
+    loader: Any, name: str, unused: tuple[str, ...] = ("pooler.",), **options: Any
+) -> tuple[Any, list[str]]:
+    """Load a model, and name the weights that its files lack. Only names that start with ``unused`` may be lacking."""
+    model, report = load_pretrained(loader, name, output_loading_info=True, **options)
+    missing = sorted(report["missing_keys"])
+    if needed := [key for key in missing if not key.startswith(unused)]:
+        raise InputError(f"{name} lacks weights that a {type(model).__name__} needs, such as {needed[0]}.")
+    return model, missing
+
+
 def load_model(loader: Any, name: str, unused: tuple[str, ...] = ("pooler.",), **options: Any) -> Any:
     """Load a model whose every weight, but those whose names start with ``unused``, must come from its files."""
-    model, report = load_pretrained(loader, name, output_loading_info=True, **options)
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
-        raise InputError(f"{name} lacks weights that a {type(model).__name__} needs, such as {missing[0]}.")
-    return model
+    return load_incomplete(loader, name, unused, **options)[0]
 
 
 def load_nf4_model(loader: Any, name: str, device: Any, dtype: Any, **options: Any) -> Any:
