@@ -1,0 +1,4 @@
+# Only those that a follower could follow.
+extends: generated-all.yaml
+data:
+  extra_annotations: [filtered.json]
