@@ -12,7 +12,7 @@ import torch
 
 FOLDER = Path(__file__).parent
 COMMANDS = [
-    ["-m", "pytest", "-q", "-n", "4", "-k", "gpu"],
+    ["-m", "pytest", "-q", "-n", "4", "-k", "gpu", "tests/agent", "tests/speaker"],
     [FOLDER / "follower.py"],
     [FOLDER / "follower_scale.py"],
     [FOLDER / "speaker_adversarial.py", "--batches", "1", "16"],

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -203,3 +204,15 @@ def test_a_typed_instruction_is_followed_as_an_episodes_would_be(demo_root):
     assert agent.training
     with pytest.raises(InputError, match="no viewpoint attic"):
         agent.follow("go up", batch.scenes, item.scan, "attic")
+
+
+@torch.no_grad()
+def test_recorded_decisions_name_the_moves_that_were_made(demo_root):
+    rollout = small_agent(demo_root, seed=1).rollout(small_data(demo_root).batch("val_unseen"))
+    assert rollout.explained_trajectories == rollout.trajectories
+    for episode, trajectory in enumerate(rollout.explained_trajectories):
+        stops = rollout.scores.logits[rollout.steps.episode == episode].softmax(dim=1)[:, STOP]
+        assert [each.stop for each in trajectory.decisions] == pytest.approx(stops.tolist(), abs=1e-3)
+        for decision, following in pairwise(trajectory.decisions):
+            assert decision.moves[following.viewpoint] == max(decision.moves.values())
+            assert decision.stop + sum(decision.moves.values()) == pytest.approx(1, abs=0.01)

@@ -25,7 +25,7 @@ class OwnChoice(WPCLAgent):
 def test_walking_first_gives_the_losses_and_gradients_of_scoring_each_step(demo_root, task, style):
     batch, results = small_data(demo_root, task).batch("train")[::2], []
     for cls in (WPCLAgent, OwnChoice):
-        agent = small_agent(demo_root, task, cls, seed=1, **style)
+        agent = small_agent(demo_root, task, cls, seed=1, step_limit=4, **style)
         teacher, sampled = agent.dagger_rollouts(batch[:4], batch[4:])
         assert len(sampled._scores) == (1 if cls is WPCLAgent else sampled.steps.time.max() + 1)
         terms = agent.rollout_losses(teacher, sampled)

@@ -196,3 +196,13 @@ def test_a_subclass_from_a_notebook_imports_trains_and_reloads(duet_file, demo_r
     assert_same_weights(reloaded.state_dict(), agent.state_dict())
     with pytest.raises(InputError, match="Tempered"):
         WPCLAgent.load_from_checkpoint(tmp_path / "trained.ckpt")
+
+
+def test_pre_exploration_follows_the_weights_into_predictions(demo_root, tmp_path):
+    agent, batch = small_agent(demo_root), small_data(demo_root).batch("val_unseen")[::6]
+    agent.pre_explored = {batch.items[0].scan}
+    agent.save(tmp_path / "agent.ckpt")
+    started = small_agent(demo_root)
+    started.load_weights(tmp_path / "agent.ckpt")
+    for loaded in (started, WPCLAgent.load_from_checkpoint(tmp_path / "agent.ckpt")):
+        assert [walk.pre_explored for walk in loaded.predict_step(batch)] == [True, False]

@@ -1,7 +1,6 @@
 """The follower's network, and the hooks through which a rollout calls it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,14 +14,14 @@ from vlnkit.agent.graphs import accelerated, is_stock
 from vlnkit.agent.layers import LayerShape
 from vlnkit.agent.panoramas import Panoramas
 from vlnkit.agent.policy import Policy
-from vlnkit.agent.rollout import Rollout, replay, walk
-from vlnkit.agent.steps import STOP, Scores, Steps
+from vlnkit.agent.rollout import Rollout
+from vlnkit.agent.steps import Scores, Steps
 from vlnkit.agent.text import BERT, PretrainedTextEncoder, TextEncoder, Vocabulary
 from vlnkit.agent.views import ViewEncoder
+from vlnkit.agent.walker import Walker, walk_then_score
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
-from vlnkit.hardware import reused_casts
 from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Episode, Instruction, Item, Trajectory
 
@@ -211,8 +210,7 @@ class Navigator(VLNModule):
         context, independent = self.begin(batch, mode), self.independent_steps
         at_once = independent and (mode == "teacher" or moves is not None)
         share_views = independent and not self.training and not torch.is_grad_enabled()
-        rollout = self._walk(context, moves, not at_once, share_views)
-        return replace(rollout, _scores=[self._decide(context, rollout.steps, share_views)]) if at_once else rollout
+        return Walker(self, context, share_views).walk("at the end" if at_once else "each step", moves)
 
     @accelerated
     def dagger_rollouts(self, taught: Batch, sampled: Batch) -> tuple[Rollout, Rollout]:
@@ -222,18 +220,7 @@ class Navigator(VLNModule):
         """
         if self._overrides(*STEP_HOOKS, "choose", "begin", "rollout") or not self.independent_steps:
             return self.rollout(taught, "teacher"), self.rollout(sampled, "sample")
-        both, half = self.begin(replace(taught, episodes=taught.episodes + sampled.episodes), "teacher"), len(taught)
-        contexts = both.part(slice(half), "teacher"), both.part(slice(half, None), "sample")
-        with torch.no_grad(), reused_casts():
-            first, second = (self._walk(context, None, context.mode == "sample") for context in contexts)
-        steps = Steps.join([first.steps, replace(second.steps, episode=second.steps.episode + half)])
-        scores = self._decide(both, steps)
-
-        def scored(walked: Rollout, rows: slice) -> Rollout:
-            walked.context.view_features = [features[rows] for features in both.view_features]
-            return replace(walked, steps=replace(steps[rows], episode=walked.steps.episode), _scores=[scores[rows]])
-
-        return scored(first, slice(len(first.steps))), scored(second, slice(len(first.steps), None))
+        return walk_then_score(self, taught, sampled)
 
     def forward(self, batch: Batch) -> Rollout:
         """Follow each instruction greedily."""
@@ -284,45 +271,3 @@ class Navigator(VLNModule):
 
     def _overrides(self, *hooks: str) -> bool:
         return any(getattr(getattr(self, name), "__func__", None) is not getattr(Navigator, name) for name in hooks)
-
-    def _walk(
-        self, context: Context, moves: Sequence[Sequence[str]] | None, scoring: bool, share_views: bool = False
-    ) -> Rollout:
-        """Take the episodes to their ends. Without ``scoring`` the way must be known, and the policy is not asked."""
-        batch, mode = context.batch, context.mode
-        scores: list[Scores] = []
-        labels: list[np.ndarray] = []
-
-        def next_slots(steps: Steps) -> np.ndarray:
-            if scoring:
-                scores.append(self._decide(context, steps, share_views))
-            if mode != "greedy":
-                labels.append(np.asarray(self.expert(context, steps)))
-            if moves is not None:
-                return replay(batch, steps, moves)
-            if mode == "teacher":
-                return labels[-1]
-            slots = self.choose(context, steps, scores[-1]).cpu().numpy()
-            return np.where(labels[-1] == STOP, STOP, slots) if labels else slots
-
-        maps, history = walk(batch, self.limit_for(batch), next_slots)
-        known = np.concatenate(labels) if labels else None
-        return Rollout(context, Steps.join(history), known, scores, maps, self.pre_explored)
-
-    def _decide(self, context: Context, steps: Steps, share_views: bool = False) -> Scores:
-        panoramas = self.look(context.batch, steps)
-        if torch.is_grad_enabled():
-            context.view_features.append(panoramas.view_features)
-        views = (self._shared_views if share_views else self.encode_views)(context, steps, panoramas)
-        return self.score(context, steps, panoramas, views, self.update_map(context, steps, panoramas, views))
-
-    def _shared_views(self, context: Context, steps: Steps, panoramas: Panoramas) -> Tensor:
-        """Encode only the panoramas that no agent of this rollout has seen from the same pose."""
-        encoded = context.encoded_poses
-        fresh = {pose: row for row, pose in enumerate(panoramas.poses) if pose not in encoded}
-        if fresh:
-            part = steps[np.array([*fresh.values()])]
-            seen = panoramas if len(part) == len(steps) else self.look(context.batch, part)
-            views, lengths = self.encode_views(context, part, seen), seen.mask.sum(axis=1)
-            encoded |= {pose: tokens[:length] for pose, tokens, length in zip(fresh, views, lengths, strict=True)}
-        return panoramas.packing.pad(torch.cat([encoded[pose] for pose in panoramas.poses]))
