@@ -15,7 +15,7 @@ COMMANDS = [
     ["-m", "pytest", "-q", "-n", "4", "-k", "gpu", "tests/agent", "tests/speaker"],
     [FOLDER / "follower.py"],
     [FOLDER / "follower_scale.py"],
-    [FOLDER / "speaker_adversarial.py", "--batches", "1", "16"],
+    [FOLDER / "speaker_adversarial.py", "--batches", "1", "24"],
 ]
 
 
