@@ -4,6 +4,8 @@ import pkgutil
 import sys
 from typing import Any, TypeVar
 
+from vlnkit.errors import InputError
+
 T = TypeVar("T")
 
 
@@ -15,6 +17,13 @@ def find_class(name: Any, base: type[T]) -> type[T] | None:
     except (ImportError, AttributeError, TypeError, ValueError):
         return None
     return found if isinstance(found, type) and issubclass(found, base) else None
+
+
+def require_class(name: str, base: type[T], file: object) -> type[T]:
+    """Import a subclass of ``base`` that a file names."""
+    if (found := find_class(name, base)) is None:
+        raise InputError(f"{file} needs {name}, which cannot be imported from here as a {base.__name__}.")
+    return found
 
 
 def import_from_working_folder() -> None:

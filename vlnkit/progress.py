@@ -19,4 +19,5 @@ def track(steps: Iterable[T], description: str, total: int | None = None) -> Ite
 
 def say(message: str) -> None:
     """Tell the user what happened."""
-    print(message, file=sys.stderr)
+    # In one piece: in a notebook, half a line under rich's progress bar makes it recurse without end.
+    sys.stderr.write(f"{message}\n")

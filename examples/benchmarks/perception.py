@@ -12,11 +12,11 @@ import torch
 from PIL import Image
 from timing import compare, print_machine
 
+from vlnkit.files.journal import Journal
 from vlnkit.hardware import default_device
 from vlnkit.perception.image_features import ViewEmbedder
 from vlnkit.perception.images import SKYBOXES, ImageFolder
 from vlnkit.perception.jobs import Job
-from vlnkit.perception.journal import Journal
 from vlnkit.perception.panoramas import Skybox
 from vlnkit.perception.presets import BACKBONES, BackboneChoice
 from vlnkit.world import House, Houses

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests.world.drawn import save
-from vlnkit import REVERIEDataModule
+from vlnkit import InputError, REVERIEDataModule
 from vlnkit.cli.main import main
 from vlnkit.files import FeatureStore, ObjectLists, ObjectStore
 
@@ -45,3 +45,24 @@ def test_objects_reports_the_commonest_names_and_the_share_of_positive_pairs(tmp
     output = capsys.readouterr().out
     assert "chair (21), lamp (15)" in output
     assert "50.0%" in output  # 105 + 210 of 630 pairs
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("features --out store --accelerator cpu", "--accelerator applies only with --backbone"),
+        ("features scans --out store --backbone clip --encoder other", "--encoder applies only with captions"),
+        ("objects --batch-size 2", "--batch-size applies only with --model"),
+        ("objects lists.json --detections-only", "--detections-only applies only with captions"),
+        ("objects llava.answers.jsonl --out llava.answers.jsonl", "marks raw answers"),
+    ],
+)
+def test_an_option_that_would_do_nothing_or_destroy_answers_is_refused(capsys, line, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert message in capsys.readouterr().err
+
+
+def test_only_captions_have_detections(demo_root):
+    with pytest.raises(InputError, match="only to a captions folder"):
+        REVERIEDataModule(demo_root, "views.hdf5", object_lists="object_lists.json:detections").build_scenes()

@@ -3,8 +3,8 @@
 import os
 from functools import partial
 
+from vlnkit.files.journal import Journal
 from vlnkit.perception.jobs import Job
-from vlnkit.perception.journal import Journal
 from vlnkit.world import Houses
 
 

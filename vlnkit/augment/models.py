@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import torch
 
-from vlnkit.classes import find_class
+from vlnkit.classes import require_class
 from vlnkit.data.modules import R2RDataModule, REVERIEDataModule, SOONDataModule, VLNDataModule
 from vlnkit.data.scenes import Scenes
 from vlnkit.disk import PathLike
@@ -48,7 +48,7 @@ class Model:
         stored = checkpoint[STAMP].get("options", {}).get("data", {})
         if not stored and task not in DATA_MODULES:
             raise InputError(f"{path} does not say what its task is. Give --task: {', '.join(DATA_MODULES)}.")
-        data_class = _find(stored["class_path"], VLNDataModule, path) if stored else DATA_MODULES[task]
+        data_class = require_class(stored["class_path"], VLNDataModule, path) if stored else DATA_MODULES[task]
         if task not in (None, data_class.task):
             raise InputError(f"{path} was trained on {data_class.task.upper()}, but this is {str(task).upper()} data.")
         options = {**stored.get("init_args", {}), **data_options}
@@ -57,7 +57,7 @@ class Model:
         known = {name for base in data_class.__mro__ for name in inspect.signature(base.__init__).parameters}
         if unknown := sorted(set(data_options) - known):
             raise InputError(f"{data_class.__name__} has no option {unknown[0]}. Check --{kind}-data.")
-        module_class = _find(checkpoint[STAMP]["class_path"], VLNModule, path)
+        module_class = require_class(checkpoint[STAMP]["class_path"], VLNModule, path)
         return cls(file, file_digest(file), module_class, data_class, options, _judges(checkpoint))
 
     def data(self) -> VLNDataModule:
@@ -87,12 +87,6 @@ def file_digest(path: Path) -> str:
         with file.open("rb") as content:
             hashlib.file_digest(content, lambda: digest)
     return digest.hexdigest()
-
-
-def _find(name: str, base: type[Any], path: PathLike) -> Any:
-    if (found := find_class(name, base)) is None:
-        raise InputError(f"{path} needs {name}, which cannot be imported from here as a {base.__name__}.")
-    return found
 
 
 def _judges(checkpoint: Mapping[str, Any]) -> bool:

@@ -16,9 +16,9 @@ from vlnkit.augment.stages import MODEL_MADE, Batches, Follow, Judge, Speak, Sta
 from vlnkit.devices import choose_devices
 from vlnkit.disk import PathLike, require_unused
 from vlnkit.errors import InputError
+from vlnkit.files.journal import SETTINGS, Journal
 from vlnkit.files.root import ANNOTATION_SUFFIXES
 from vlnkit.hub import load_pretrained
-from vlnkit.perception.journal import SETTINGS, Journal
 from vlnkit.world.episode import Instruction, Item, Task
 
 Filter = Literal["none", "discriminator", "follower", "both"]

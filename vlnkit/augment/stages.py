@@ -18,9 +18,9 @@ from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
 from vlnkit.devices import run_on_devices
 from vlnkit.errors import InputError
+from vlnkit.files.journal import Journal
 from vlnkit.hardware import fastest_dtype
 from vlnkit.metrics.navigation import score_trajectory
-from vlnkit.perception.journal import Journal
 from vlnkit.progress import say
 from vlnkit.speaker.decoding import Decoding
 from vlnkit.world.episode import Item, episodes_of

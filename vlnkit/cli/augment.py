@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import yaml
 
+from vlnkit.cli.options import add_device_options
 from vlnkit.world.episode import Task
 
 STEPS = {
@@ -68,8 +69,7 @@ def _parser() -> argparse.ArgumentParser:
 
     group = parser.add_argument_group("hardware")
     group.add_argument("--batch-size", type=int, metavar="N", help="sentences at once (default: 64 for each 12 GB)")
-    group.add_argument("--devices", type=int, metavar="N", help="GPUs (default: all), or processes on a CPU")
-    group.add_argument("--accelerator", choices=("cpu", "cuda"), help="default: the GPU if there is one")
+    add_device_options(group)
     return parser
 
 

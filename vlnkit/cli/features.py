@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from vlnkit.cli.options import source_parser
-from vlnkit.cli.pictures import add_job_options, plan_job, refuse_unread
+from vlnkit.cli.pictures import JOB_OPTIONS, add_job_options, plan_job, refuse_unread
 from vlnkit.disk import require_unused
 from vlnkit.errors import InputError
 from vlnkit.files import hdf5
@@ -61,8 +61,10 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     group.add_argument("--half", action="store_true", help="compute in 16 bits where that is faster")
     add_job_options(group, batch_size=36)
     options = parser.parse_args(arguments)
-    if not options.backbone:
-        refuse_unread(parser, options, "output detector half houses view_size devices", "--backbone")
+    if options.backbone:
+        refuse_unread(parser, options, "encoder", "captions")
+    else:
+        refuse_unread(parser, options, f"output detector half {JOB_OPTIONS}", "--backbone")
     return options
 
 

@@ -34,6 +34,9 @@ OTHER_COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A fault that the user can mend ends it with a message and no traceback."""
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command == "--version":
+        print(f"vlnkit {import_module('importlib.metadata').version('vlnkit')}")
+        return
     _parser().parse_args([command])
     usual_format = warnings.formatwarning
     warnings.formatwarning = lambda message, *_, **__: f"vlnkit {command}: warning: {message}\n"
@@ -55,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="vlnkit",
         description="Vision-and-language navigation with PyTorch Lightning.",
-        epilog="`vlnkit COMMAND --help` lists a command's options.",
+        epilog="`vlnkit COMMAND --help` lists a command's options. `vlnkit --version` gives the release.",
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in (TRAINER_COMMANDS | OTHER_COMMANDS).items():

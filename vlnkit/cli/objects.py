@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vlnkit.cli.options import source_parser
-from vlnkit.cli.pictures import add_job_options, count, plan_job, refuse_unread
+from vlnkit.cli.pictures import JOB_OPTIONS, add_job_options, count, plan_job, refuse_unread
 from vlnkit.disk import require_unused
 from vlnkit.errors import InputError
 from vlnkit.files.object_lists import ObjectLists
@@ -54,9 +54,13 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     group.add_argument("--drop", nargs="+", default=(), metavar="NAME", help="names to leave out")
     options = parser.parse_args(arguments)
     if not options.model:
-        refuse_unread(parser, options, "four_bit template max_tokens houses view_size devices", "--model")
+        refuse_unread(parser, options, f"four_bit template max_tokens {JOB_OPTIONS}", "--model")
+    if options.model or options.source.endswith((".json", ".jsonl")):
+        refuse_unread(parser, options, "detections_only", "captions")
     if not (options.model or options.source.endswith(".jsonl")):
         refuse_unread(parser, options, "threshold drop", "--model or raw answers")
+    if options.out and options.out.suffix == ".jsonl":  # it could be hours of raw answers
+        parser.error("--out cannot end in .jsonl, which marks raw answers; name a .json file")
     if options.model and not options.out:
         parser.error("--model needs --out")
     if options.template and "{prompt}" not in options.template:

@@ -4,7 +4,7 @@ import argparse
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from vlnkit.files.root import DataRoot
 from vlnkit.world.episode import Task
@@ -43,6 +43,12 @@ def source_parser(command: str, description: str | None, source_help: str) -> ar
     parser.add_argument("source", nargs="?", default="captions", help=f"{source_help} (default: %(default)s)")
     parser.add_argument("--root", default=".", metavar="DIR", help="a data root in which to look for the source")
     return parser
+
+
+def add_device_options(group: Any) -> None:
+    """Add the options that share a long job among devices."""
+    group.add_argument("--devices", type=int, metavar="N", help="GPUs (default: all), or processes on a CPU")
+    group.add_argument("--accelerator", choices=("cpu", "cuda"), help="default: the GPU if there is one")
 
 
 def print_scores(scores: Mapping[str, float], as_json: bool, decimals: int) -> None:

@@ -1,15 +1,18 @@
-"""The options that ``vlnkit features`` and ``vlnkit objects`` share when they read pictures."""
+"""What the commands that read pictures share."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vlnkit.cli.options import add_device_options
 from vlnkit.errors import InputError
 from vlnkit.files.root import DataRoot
 from vlnkit.world.geometry import VIEW_SIZE
 
 if TYPE_CHECKING:
     from vlnkit.perception.jobs import Job
+
+JOB_OPTIONS = "houses view_size batch_size devices accelerator"
 
 
 def count(text: str) -> int:
@@ -26,8 +29,7 @@ def add_job_options(group: Any, batch_size: int) -> None:
         "--view-size", nargs=2, type=count, default=VIEW_SIZE, metavar=("WIDTH", "HEIGHT"), help="default: 640 480"
     )
     group.add_argument("--batch-size", type=count, default=batch_size, metavar="N", help="default: %(default)s views")
-    group.add_argument("--devices", type=count, metavar="N", help="GPUs, or processes on a CPU (default: all GPUs)")
-    group.add_argument("--accelerator", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+    add_device_options(group)
 
 
 def refuse_unread(parser: argparse.ArgumentParser, options: argparse.Namespace, names: str, needed: str) -> None:
@@ -37,12 +39,18 @@ def refuse_unread(parser: argparse.ArgumentParser, options: argparse.Namespace, 
             parser.error(f"--{name.replace('_', '-')} applies only with {needed}")
 
 
+def find_pictures(root: DataRoot, name: str) -> Path:
+    """Find the folder of pictures that the user named."""
+    advice = "Name the folder that has a folder of pictures for each house."
+    folder = root.locate("the pictures", name, advice)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file. {advice}")
+    return folder
+
+
 def plan_job(options: argparse.Namespace, root: DataRoot) -> "Job":
     """Find the pictures and their houses."""
-    folder: Path = root.locate("the pictures", options.source, "Name the folder that has a folder for each house.")
-    if not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name the folder that has a folder of pictures for each house.")
-    houses = root.houses
+    folder, houses = find_pictures(root, options.source), root.houses
 
     from vlnkit.perception.jobs import Job
 

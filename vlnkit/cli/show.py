@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from vlnkit.cli.options import root_and_split, split_parser
+from vlnkit.cli.pictures import find_pictures
 from vlnkit.errors import InputError
 from vlnkit.files.captions import caption_files
 from vlnkit.files.predictions import read_trajectories
@@ -13,7 +14,7 @@ from vlnkit.files.root import DataRoot
 from vlnkit.metrics.navigation import SplLength, score_trajectory
 from vlnkit.progress import say
 from vlnkit.viz.report import Report
-from vlnkit.viz.sights import PICTURE_LIMIT, VIEW_SIZE, Camera
+from vlnkit.viz.sights import PICTURE_LIMIT, SMALL_VIEW, Camera
 from vlnkit.world.episode import episodes_of
 
 SUMMARIES = {
@@ -92,8 +93,8 @@ def _captions(root: DataRoot, name: str | None) -> Path | None:
 
 
 def _camera(root: DataRoot, name: str) -> Camera:
-    folder = root.locate("the pictures", name, "Name the folder that has a folder for each house.")
+    folder = find_pictures(root, name)
 
     from vlnkit.perception.images import skybox_views  # the only part of this command that needs torch
 
-    return lambda house, viewpoint: skybox_views(folder, house, viewpoint, VIEW_SIZE).movedim(1, -1).numpy()
+    return lambda house, viewpoint: skybox_views(folder, house, viewpoint, SMALL_VIEW).movedim(1, -1).numpy()

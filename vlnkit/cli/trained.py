@@ -2,10 +2,9 @@
 
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from vlnkit.classes import find_class
+from vlnkit.classes import find_class, require_class
 from vlnkit.data.modules import VLNDataModule
 from vlnkit.disk import PathLike
-from vlnkit.errors import InputError
 from vlnkit.hardware import default_device
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import VLNModule
@@ -26,7 +25,5 @@ def load_trained(path: PathLike, base: type[Module]) -> Trained[Module]:
     checkpoint = read_weights(path)
     check_stamp(checkpoint, base.kind, path)
     name, data = checkpoint[STAMP]["class_path"], checkpoint[STAMP].get("options", {}).get("data", {})
-    if (writer := find_class(name, base)) is None:
-        raise InputError(f"{path} holds a {name}, which cannot be imported from here as a {base.__name__}.")
-    module = writer.load_from_checkpoint(path, map_location=default_device()).eval()
+    module = require_class(name, base, path).load_from_checkpoint(path, map_location=default_device()).eval()
     return Trained(module, find_class(data.get("class_path"), VLNDataModule), dict(data.get("init_args", {})))

@@ -9,8 +9,6 @@ from vlnkit.disk import read_json
 from vlnkit.errors import InputError, download_advice
 from vlnkit.world.geometry import VIEWS
 
-SOURCE = "https://github.com/pbw-Berwin/LangNav (img_features/r2r_blip_DETR_vis2text)"
-
 
 class Detection(msgspec.Struct, gc=False):
     obj_class: str

@@ -49,7 +49,7 @@ class FeatureStore(Store):
 
     def require(self, house: House) -> None:
         """Refuse a house in which an agent could reach a viewpoint that has no features."""
-        if missing := [name for name in house.linked_viewpoints if f"{house.name}_{name}" not in self.spans]:
+        if missing := house.missing_from(self.spans):
             raise InputError(
                 f"{self.origin} has no features for house {house.name} at {some(missing)}. "
                 "Use features that cover every house of the splits in use."

@@ -12,9 +12,9 @@ import inflection
 import msgspec
 import numpy as np
 
+from vlnkit.bulk import in_bulk
 from vlnkit.disk import PathLike, Stamped, read_stored, write_json
 from vlnkit.errors import InputError, some
-from vlnkit.world.episode import in_bulk
 from vlnkit.world.geometry import VIEWS
 from vlnkit.world.house import House
 
@@ -88,7 +88,7 @@ class ObjectLists:
         lists = {key: [self._names(row) for row in table.tolist()] for key, table in self._tables.items()}
         write_json(path, _File(FORMAT_VERSION, lists, self.source))
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._tables
 
     def names(self, scan: str, viewpoint: str, view: int) -> list[str]:
@@ -123,7 +123,7 @@ class ObjectLists:
 
     def require(self, house: House) -> None:
         """Refuse a house in which an agent could reach a viewpoint that has no lists."""
-        if missing := [name for name in house.linked_viewpoints if f"{house.name}_{name}" not in self._tables]:
+        if missing := house.missing_from(self):
             raise InputError(
                 f"The object lists do not cover house {house.name} at {some(missing)}. "
                 "Make lists for every house in use with `vlnkit objects`."

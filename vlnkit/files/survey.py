@@ -1,7 +1,7 @@
 """Read everything in a data root as training would, and note what is there and what is wrong."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from vlnkit.files.object_features import ObjectStore
 from vlnkit.files.object_lists import ObjectLists
 from vlnkit.files.root import BENCHMARK_SPLITS, HOUSE_FOLDERS, DataRoot, require_instructions
 from vlnkit.files.store import is_store, stored_kind
-from vlnkit.world.house import House, Houses
+from vlnkit.world.house import Houses
 
 QUICK_BYTES = 200_000_000
 FEATURE_SUFFIXES = (*hdf5.SUFFIXES, ".tsv")
@@ -93,7 +93,7 @@ class Survey:
             self._read_captions(path)
         elif path.suffix == ".json" and _has_lists(path):
             lists = ObjectLists.from_file(path)
-            self._note_cover(path, f"object lists of {len(lists.vocabulary):,} names", lists.__contains__)
+            self._note_cover(path, f"object lists of {len(lists.vocabulary):,} names", lists)
 
     def _read_features(self, path: Path, objects: bool) -> None:
         store = (ObjectStore if objects else FeatureStore).open(path)
@@ -101,18 +101,18 @@ class Survey:
         if objects:  # a viewpoint may have none
             self.found[path], self.inputs[path] = f"{what}, at {len(store.spans):,} viewpoints", None
         else:
-            self._note_cover(path, what, store.spans.__contains__)
+            self._note_cover(path, what, store.spans)
 
     def _read_captions(self, folder: Path) -> None:
         keys: set[str] = set()
         for file in caption_files(folder):
             with self._noting_problems():
                 keys.update(f"{file.stem}_{viewpoint}" for viewpoint in read_captions(file))
-        self._note_cover(folder, "captions", keys.__contains__)
+        self._note_cover(folder, "captions", keys)
 
-    def _note_cover(self, path: Path, what: str, has: Callable[[str], bool]) -> None:
+    def _note_cover(self, path: Path, what: str, keys: Container[str]) -> None:
         """Note which houses an input covers. It may leave out a whole split, but not a part of one."""
-        gaps = {name: _gaps(house, has) for name, house in self.houses.items()}
+        gaps = {name: house.missing_from(keys) for name, house in self.houses.items()}
         covered = {name for name in gaps if not gaps[name]}
         begun = {name for name in gaps if len(gaps[name]) < len(self.houses[name].linked_viewpoints)}
         self.found[path], self.inputs[path] = f"{what}, for {len(covered):,} houses", covered
@@ -120,10 +120,6 @@ class Survey:
         if lacking := sorted(expected - covered):
             places = (f"house {name}" + (f" at {some(gaps[name])}" if name in begun else "") for name in lacking)
             self.problems.append(f"{path} has nothing for {some(places, 10)}. Get it or make it again.")
-
-
-def _gaps(house: House, has: Callable[[str], bool]) -> Collection[str]:
-    return [viewpoint for viewpoint in house.linked_viewpoints if not has(f"{house.name}_{viewpoint}")]
 
 
 def _has_lists(path: Path) -> bool:

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 from vlnkit.disk import read_json
 from vlnkit.errors import InputError
 from vlnkit.hardware import fastest_dtype
-from vlnkit.hub import load_model, load_pretrained
+from vlnkit.hub import load_incomplete, load_model, load_pretrained
 from vlnkit.perception.presets import BackboneChoice, portable_name
 
 # What an image processor does to pixels. Its other settings come and go with the version of transformers.
@@ -108,12 +108,8 @@ class TransformersBackbone(Backbone):
         else:
             if hasattr(config, "mask_ratio"):
                 config.mask_ratio = 0.0  # or a masked autoencoder hides random patches
-            model, report = load_pretrained(
-                AutoModel, choice.name, config=config, dtype=torch.float32, output_loading_info=True
-            )
-            if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-                raise InputError(f"{choice.name} lacks weights that it needs, such as {missing[0]}.")
-            if report["missing_keys"]:
+            model, lacks_pooler = load_incomplete(AutoModel, choice.name, config=config, dtype=torch.float32)
+            if lacks_pooler:
                 model.pooler = None  # it would be random
         offered = {"pooled": True, "projected": hasattr(model, "get_image_features"), "logits": self.classifies}
         if not offered[choice.output]:

@@ -13,11 +13,11 @@ from vlnkit.disk import PathLike, require_unused
 from vlnkit.errors import InputError
 from vlnkit.files.boxes import Boxes, ViewBox, largest_first
 from vlnkit.files.features import FeatureStore
+from vlnkit.files.journal import Journal
 from vlnkit.files.object_features import Objects, ObjectStore
 from vlnkit.perception.backbones import load_backbone
 from vlnkit.perception.detectors import Detection, Detector
 from vlnkit.perception.jobs import Job, Place
-from vlnkit.perception.journal import Journal
 from vlnkit.perception.presets import LABELLER_BATCH, BackboneChoice, LabellerChoice
 from vlnkit.world.geometry import FOCAL_LENGTH, VIEW_HEIGHT, VIEW_WIDTH, VIEWS, wrap
 

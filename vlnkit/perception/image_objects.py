@@ -7,12 +7,12 @@ import torch
 
 from vlnkit.disk import PathLike, require_unused
 from vlnkit.errors import InputError
+from vlnkit.files.journal import Journal
 from vlnkit.hub import load_pretrained
 from vlnkit.perception.answers import Answer, write_answers
 from vlnkit.perception.detectors import Detector, Segmenter
 from vlnkit.perception.image_text import ImageTextModel
 from vlnkit.perception.jobs import Job
-from vlnkit.perception.journal import Journal
 from vlnkit.perception.presets import LABELLER_BATCH, LabellerChoice
 
 

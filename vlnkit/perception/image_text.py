@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vlnkit.errors import InputError
 from vlnkit.hardware import fastest_dtype
-from vlnkit.hub import load_model, load_pretrained
+from vlnkit.hub import load_model, load_nf4_model, load_pretrained
 from vlnkit.perception.answers import Answer
 from vlnkit.perception.presets import LABELLER_BATCH, MAX_TOKENS, LabellerChoice, portable_name
 
@@ -43,18 +43,17 @@ class ImageTextModel:
         four_bit: bool = False,
         max_tokens: int = MAX_TOKENS,
     ) -> None:
-        from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
+        from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
         self.processor = load_pretrained(AutoProcessor, choice.name, **choice.image_options)
         self.model_type = load_pretrained(AutoConfig, choice.name).model_type
         self.text = self._text(choice)
         self.dtype, self.batch_size, self.max_tokens = fastest_dtype(device), batch_size, max_tokens
-        options = {"dtype": self.dtype, "device_map": {"": device}}
+        loader, name = AutoModelForImageTextToText, choice.name
         if four_bit:
-            options["quantization_config"] = BitsAndBytesConfig(
-                load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=self.dtype
-            )
-        self.model = load_model(AutoModelForImageTextToText, choice.name, unused=(), **options)
+            self.model = load_nf4_model(loader, name, device, self.dtype, unused=())
+        else:
+            self.model = load_model(loader, name, unused=(), dtype=self.dtype, device_map={"": device})
         self.source = {
             "input": "images",
             "model": portable_name(choice.name),

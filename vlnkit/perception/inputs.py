@@ -4,9 +4,9 @@ from pathlib import Path
 
 from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
-from vlnkit.files import captions
 from vlnkit.files.cache import cached
 from vlnkit.files.features import FeatureStore
+from vlnkit.files.journal import Journal
 from vlnkit.files.object_features import ObjectStore
 from vlnkit.files.object_lists import ObjectLists
 from vlnkit.files.root import DataRoot
@@ -14,7 +14,6 @@ from vlnkit.files.store import is_store
 from vlnkit.perception.answers import answers_path
 from vlnkit.perception.caption_features import write_object_features, write_view_features
 from vlnkit.perception.caption_objects import caption_object_lists
-from vlnkit.perception.journal import Journal
 
 METHOD_VERSION = 1  # raise it when captions would give other results, so that old caches are not reused
 DETECTIONS = ":detections"
@@ -46,17 +45,17 @@ def open_object_features(root: DataRoot, name: PathLike, encoder: str) -> Object
 def open_object_lists(root: DataRoot, name: PathLike) -> ObjectLists:
     """Open an object list file or a captions folder. ``<folder>:detections`` leaves the captions' nouns out."""
     path = locate(root, "the object lists", str(name).removesuffix(DETECTIONS))
+    nouns = not str(name).endswith(DETECTIONS)
     if is_captions(path):
-        folder, nouns = path, not str(name).endswith(DETECTIONS)
-        settings = (METHOD_VERSION, nouns)
+        folder, settings = path, (METHOD_VERSION, nouns)
         path = cached("lists.json", [folder], settings, lambda out: caption_object_lists(folder, nouns).save(out))
+    elif not nouns:
+        raise InputError(f"{DETECTIONS} applies only to a captions folder, which {path} is not. Leave it out.")
     return ObjectLists.from_file(path)
 
 
 def locate(root: DataRoot, what: str, name: PathLike) -> Path:
     """Find an input that the user named, or say where to get it."""
-    if Path(name).name == "captions":
-        return root.locate("the captions", name, f"Get them from {captions.SOURCE}.")
     advice = "docs/data.md says where to get this file, and docs/perception.md how to make it."
     for out in (root.path / name, Path(name)):
         for journal in (Journal(out), Journal(answers_path(out))):

@@ -9,15 +9,14 @@ from typing import Any, Protocol, Self
 
 import torch
 from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
 from torch import Tensor
 from tqdm import tqdm
 
+from vlnkit.devices import choose_devices, run_on_devices
 from vlnkit.disk import PathLike
 from vlnkit.errors import InputError, MissingFileError, some
-from vlnkit.hardware import default_device
+from vlnkit.files.journal import Journal
 from vlnkit.perception.images import ImageFolder
-from vlnkit.perception.journal import Journal
 from vlnkit.perception.panoramas import Panorama, ReadyViews
 from vlnkit.progress import say
 from vlnkit.world.geometry import VIEW_SIZE, Size
@@ -26,7 +25,7 @@ from vlnkit.world.house import Houses
 Place = tuple[str, str]  # a scan and a viewpoint
 DECODERS = 4  # threads for each device, and so the number of panoramas in memory
 FAULTS_SHOWN = 20
-OUT_OF_MEMORY = "The device ran out of memory. Run again with a lower --batch-size, or a language model in --4bit."
+MEMORY_ADVICE = "Run again with a lower --batch-size, or a language model in --4bit."
 
 
 class Worker(Protocol):
@@ -93,7 +92,8 @@ class Job:
             say(f"Resuming: {len(places) - len(pending):,} of {len(places):,} viewpoints are done.")
         journal.take_faults()
         # The shares are fixed before the launch, so the processes never have to wait for each other.
-        self._fabric().launch(partial(self._work, build=build, journal=journal, pending=pending))
+        work = partial(self._work, build=build, journal=journal, pending=pending)
+        run_on_devices(work, *choose_devices(self.devices, self.accelerator), journal.write_fault, MEMORY_ADVICE)
         faults, missing = journal.take_faults(), sum(key not in journal for key in places)
         if faults or missing:
             raise InputError(
@@ -103,15 +103,6 @@ class Job:
                 + f"Mend this and run the same command again. What is done is kept in {journal.folder}."
             )
 
-    def _fabric(self) -> Fabric:
-        accelerator = self.accelerator or default_device().type
-        if accelerator == "cuda" and not 0 < (self.devices or 1) <= torch.cuda.device_count():
-            raise InputError(f"This machine has {torch.cuda.device_count()} GPUs. Change --devices or --accelerator.")
-        devices = self.devices or (torch.cuda.device_count() if accelerator == "cuda" else 1)
-        strategy = "ddp_spawn" if devices > 1 else "auto"
-        # With its own environment Lightning starts the processes itself, also inside a SLURM job.
-        return Fabric(accelerator=accelerator, strategy=strategy, devices=devices, plugins=[LightningEnvironment()])
-
     def _work(
         self,
         fabric: Fabric,
@@ -119,27 +110,21 @@ class Job:
         journal: Journal,
         pending: list[tuple[str, Place]],
     ) -> None:
-        try:
-            worker = build(fabric.device)
-            journal.begin(worker.source | {"view_size": self.images.size})
-            share = dict(pending[fabric.global_rank :: fabric.world_size])
-            # Shares are equal, so the first one's time left is the job's.
-            title = f"Device 1 of {fabric.world_size}" if fabric.world_size > 1 else None
-            steps = tqdm(self._decoded(share), title, len(share), unit="viewpoint", disable=not fabric.is_global_zero)
-            for key, decoding in steps:
-                try:
-                    panorama = decoding.result()
-                except InputError as error:
-                    say(f"\nSkipped: {error}")
-                    journal.write_fault(key, str(error))
-                    continue
-                with torch.inference_mode():
-                    journal.write(key, worker(panorama.views(self.images.size, fabric.device), share[key]))
-        except (InputError, torch.OutOfMemoryError) as error:
-            fault = str(error) if isinstance(error, InputError) else OUT_OF_MEMORY
-            if fabric.world_size == 1:
-                raise InputError(fault) from None
-            journal.write_fault(f"device {fabric.global_rank}", fault)  # raised here, it would come with a traceback
+        worker = build(fabric.device)
+        journal.begin(worker.source | {"view_size": self.images.size})
+        share = dict(pending[fabric.global_rank :: fabric.world_size])
+        # Shares are equal, so the first one's time left is the job's.
+        title = f"Device 1 of {fabric.world_size}" if fabric.world_size > 1 else None
+        steps = tqdm(self._decoded(share), title, len(share), unit="viewpoint", disable=not fabric.is_global_zero)
+        for key, decoding in steps:
+            try:
+                panorama = decoding.result()
+            except InputError as error:
+                say(f"\nSkipped: {error}")
+                journal.write_fault(key, str(error))
+                continue
+            with torch.inference_mode():
+                journal.write(key, worker(panorama.views(self.images.size, fabric.device), share[key]))
 
     def _decoded(self, places: dict[str, Place]) -> Iterator[tuple[str, Future[Panorama | ReadyViews]]]:
         """Yield the viewpoints in order, while threads decode the next few."""

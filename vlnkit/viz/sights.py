@@ -18,7 +18,7 @@ from vlnkit.world.house import House
 Place = tuple[House, str]
 Camera = Callable[[House, str], np.ndarray]  # gives a viewpoint's uint8 RGB views, [36, height, width, 3]
 
-VIEW_SIZE = (256, 192)
+SMALL_VIEW = (256, 192)  # width and height
 PICTURE_LIMIT = 50.0  # megabytes
 QUALITY = 60
 

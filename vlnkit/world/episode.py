@@ -1,13 +1,12 @@
 """Annotation items, the episodes made from them, and what an agent did in one."""
 
-import gc
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import Literal
 
+from vlnkit.bulk import in_bulk
 from vlnkit.errors import InputError
 from vlnkit.world.house import House
 from vlnkit.world.target import Direction, Target
@@ -117,18 +116,6 @@ class Trajectory:
         stops = ", ".join(f"{decision.stop:.0%}" for decision in self.decisions)
         facts = {"Walk": ARROW.join(self.viewpoints), "Chance of stopping": stops, "Object": self.object_id}
         return _html_table(f"Trajectory {self.instr_id}", facts)
-
-
-@contextmanager
-def in_bulk() -> Iterator[None]:
-    """Pause the garbage collector, which would go through a growing list of items again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @in_bulk()

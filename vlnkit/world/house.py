@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -158,6 +158,10 @@ class House:
     def linked_viewpoints(self) -> list[str]:
         """The viewpoints that have an edge."""
         return [self.viewpoints[row] for row in np.flatnonzero(self.adjacent.any(axis=1))]
+
+    def missing_from(self, keys: Container[str]) -> list[str]:
+        """List the viewpoints that an agent could reach, but whose ``<scan>_<viewpoint>`` is not among ``keys``."""
+        return [viewpoint for viewpoint in self.linked_viewpoints if f"{self.name}_{viewpoint}" not in keys]
 
     @cached_property
     def sensed_positions(self) -> np.ndarray:

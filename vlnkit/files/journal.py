@@ -1,4 +1,4 @@
-"""The results of an unfinished job: a file for each viewpoint, so that a kill loses only what was being computed."""
+"""The results of an unfinished job: a file for each piece, so that a kill loses only what was being computed."""
 
 import glob
 import io
@@ -51,7 +51,7 @@ class Journal:
         return self._file(key).exists()
 
     def write(self, key: str, result: object) -> None:
-        """Keep a viewpoint's result."""
+        """Keep the result of one piece, such as a viewpoint."""
         with atomic(self._file(key)) as staged:
             staged.write_bytes(msgspec.msgpack.encode(result, enc_hook=_pack_array))
 
