@@ -1,0 +1,78 @@
+site_name: vlnkit
+site_description: Vision-and-language navigation with PyTorch Lightning, without a simulator
+strict: true
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__
+not_in_nav: examples/
+watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, examples, vlnkit]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Overview: README.md
+  - Running:
+      - Data: data.md
+      - Recipes: recipes.md
+      - Training: training.md
+      - Scores: metrics.md
+      - Pictures: pictures.md
+      - Coming from DUET: duet.md
+  - Methods:
+      - The follower: follower.md
+      - The speaker: speaker.md
+      - The loop: augment.md
+      - Perception: perception.md
+  - Notebooks:
+      - Train an agent: examples/train_an_agent.ipynb.md
+      - Close the loop: examples/close_the_loop.ipynb.md
+      - Try an idea: examples/try_an_idea.ipynb.md
+  - Figures:
+      - Results: results.md
+      - Performance: performance.md
+  - Building on it:
+      - Extending: extending.md
+      - Architecture: architecture.md
+      - API: api.md
+      - Contributing: CONTRIBUTING.md
+      - Changelog: CHANGELOG.md
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+
+markdown_extensions:
+  - toc: {permalink: true, toc_depth: 3}
+  - pymdownx.arithmatex: {generic: true}
+  - pymdownx.highlight
+  - pymdownx.superfences:
+      custom_fences:  # the way to display an equation that GitHub reads too
+        - name: math
+          class: arithmatex
+          format: !!python/object/apply:pymdownx.arithmatex.arithmatex_fenced_format {kwds: {mode: generic}}
+
+extra_javascript:
+  - https://cdn.jsdelivr.net/npm/mathjax@3.2.2/es5/tex-chtml.js
