@@ -5,7 +5,9 @@ hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
   __pycache__
-not_in_nav: examples/
+not_in_nav: |
+  examples/
+  LICENSE.md
 watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, examples, vlnkit]
 validation:
   omitted_files: warn
