@@ -118,9 +118,10 @@ def blip2(folder):
     tokenizer, text = _tokenizer(folder)
     config = hf.Blip2Config(
         vision_config=VISION | {"initializer_range": 0.2},
-        qformer_config=LAYERS,
+        qformer_config=LAYERS | {"initializer_range": 0.2},
         text_config=hf.OPTConfig(**text, ffn_dim=64, init_std=0.2).to_dict(),
         num_query_tokens=2,
+        initializer_range=0.2,
         image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
     )
     processor = hf.Blip2Processor(hf.BlipImageProcessor(size=SQUARE), tokenizer, num_query_tokens=2)

@@ -44,8 +44,10 @@ def test_a_followers_walks_are_drawn_at_each_validation_and_training_is_unchange
 
 
 class Prankster(InstructionGAN):
+    """Puts markup around its sentences, which are in hex because a random model also writes control characters."""
+
     def predict_step(self, batch, batch_idx):
-        return [Description(name, [f"<b>*{text}*</b>"]) for name, (text,) in super().predict_step(batch)]
+        return [Description(name, [f"<b>*{text.encode().hex()}*</b>"]) for name, (text,) in super().predict_step(batch)]
 
 
 def test_a_speakers_sentences_are_logged_as_plain_text_beside_the_references(demo_root, tiny_llama, tmp_path):
@@ -58,7 +60,7 @@ def test_a_speakers_sentences_are_logged_as_plain_text_beside_the_references(dem
     assert [event.step for event in logged] == [1, 2]
     shown = markdown_to_safe_html(logged[-1].tensor_proto.string_val[0])
     (sentence,) = speaker.eval().speak([item], data.scenes)[0].references
-    assert f"&lt;b&gt;*{sentence}*&lt;/b&gt;" in shown and item.references[0] in shown
+    assert f"&lt;b&gt;*{sentence.encode().hex()}*&lt;/b&gt;" in shown and item.references[0] in shown
 
 
 def test_a_run_without_tensorboard_is_refused_before_it_trains(demo_root, tmp_path):

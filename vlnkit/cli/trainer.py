@@ -19,6 +19,7 @@ from vlnkit.cli.layers import layered_arguments
 from vlnkit.cli.main import TRAINER_COMMANDS
 from vlnkit.data.modules import VLNDataModule
 from vlnkit.errors import InputError
+from vlnkit.files.root import require_root
 from vlnkit.hardware import PRECISIONS, default_device, fastest_dtype
 from vlnkit.recipes import recipe_names
 from vlnkit.training.callbacks import EpochProgress, KeepCheckpoints, KeepOptions, ReportScores, WritePredictions
@@ -100,7 +101,9 @@ class TrainerCLI(LightningCLI):
             key = "val_splits" if self.command == "validate" else f"{self.command}_split"
             config.data.init_args[key] = [split] if self.command == "validate" else split
         # Absolute, so that the checkpoint finds its data from any working folder.
-        config.data.init_args.root = str(Path(config.data.init_args.root).expanduser().absolute())
+        root = Path(config.data.init_args.root).expanduser().absolute()
+        require_root(root)  # before a model is fetched and loaded
+        config.data.init_args.root = str(root)
 
     def instantiate_classes(self) -> None:
         try:

@@ -176,6 +176,12 @@ def _unplaced_object(item: Item) -> str | None:
     return item.target.id if item.target and not item.target.viewpoints else None
 
 
+def require_root(path: Path) -> None:
+    """Refuse a data root that is not there at all."""
+    if not path.is_dir():
+        raise MissingFileError(f"{path} is not a folder. `vlnkit download --help` says how to make a data root.")
+
+
 def require_answers(items: Sequence[Item], split: str) -> None:
     """Refuse to score or train on a split whose goals are withheld."""
     if withheld := next((item for item in items if not item.has_answer), None):

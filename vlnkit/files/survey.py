@@ -11,7 +11,7 @@ from vlnkit.files.captions import caption_files, read_captions
 from vlnkit.files.features import FeatureStore
 from vlnkit.files.object_features import ObjectStore
 from vlnkit.files.object_lists import ObjectLists
-from vlnkit.files.root import BENCHMARK_SPLITS, HOUSE_FOLDERS, DataRoot, require_instructions
+from vlnkit.files.root import BENCHMARK_SPLITS, HOUSE_FOLDERS, DataRoot, require_instructions, require_root
 from vlnkit.files.store import is_store, stored_kind
 from vlnkit.world.house import Houses
 
@@ -35,8 +35,7 @@ class Survey:
     """
 
     def __init__(self, path: Path, full: bool = False) -> None:
-        if not path.is_dir():
-            raise InputError(f"{path} is not a folder. `vlnkit download --help` says how to make a data root.")
+        require_root(path)
         self.path, self.full = path, full
         self.found: dict[Path, str] = {}
         self.problems: list[str] = []
