@@ -22,6 +22,7 @@ from vlnkit.agent.walker import Walker, walk_then_score
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
+from vlnkit.progress import say
 from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Episode, Instruction, Item, Trajectory
 
@@ -258,6 +259,8 @@ class Navigator(VLNModule):
         if (data := self.datamodule) and isinstance(self.text_encoder, PretrainedTextEncoder):
             for split in data.splits(stage):
                 self.text_encoder.states.expect(each for item in data.items(split) for each in item.instructions)
+            if stage == "fit" and self.text_encoder.frozen and self.trainer.strategy.root_device.type == "cpu":
+                say("The first steps are slow, while the frozen text model reads each instruction once.")
 
     def check_scenes(self, scenes: Scenes) -> None:
         super().check_scenes(scenes)

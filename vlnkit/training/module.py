@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -106,6 +107,7 @@ class VLNModule(LightningModule):
             # Some steps leave a head or a whole network unused, and no buffer ever changes.
             strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
             strategy._ddp_kwargs.setdefault("broadcast_buffers", False)
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # torch 2.11 lacks its successor
         if type(strategy.checkpoint_io) is TorchCheckpointIO:
             strategy.checkpoint_io = AtomicCheckpointIO()
         if data := self.datamodule:
