@@ -54,7 +54,7 @@ class Model:
         options = {**stored.get("init_args", {}), **data_options}
         if "root" not in options:
             raise InputError(f"{path} does not say where its data is. Give --root, and --{kind}-data if need be.")
-        known = {name for base in data_class.__mro__ for name in inspect.signature(base.__init__).parameters}
+        known = {name for base in data_class.__mro__ for name in inspect.signature(base.__init__).parameters}  # type: ignore[misc]
         if unknown := sorted(set(data_options) - known):
             raise InputError(f"{data_class.__name__} has no option {unknown[0]}. Check --{kind}-data.")
         module_class = require_class(checkpoint[STAMP]["class_path"], VLNModule, path)

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
-from vlnkit.disk import PathLike, require_unused
+from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
 from vlnkit.files.boxes import Boxes, ViewBox, largest_first
 from vlnkit.files.features import FeatureStore
-from vlnkit.files.journal import Journal
 from vlnkit.files.object_features import Objects, ObjectStore
 from vlnkit.perception.backbones import load_backbone
 from vlnkit.perception.detectors import Detection, Detector
@@ -120,12 +119,8 @@ def _coincide(one: ViewBox, other: ViewBox) -> bool:
 
 def write_view_features(job: Job, choice: BackboneChoice, out: PathLike, **settings: Any) -> FeatureStore:
     """Embed every view into a store. ``settings`` are ``batch_size`` and ``half``."""
-    require_unused(out)
-    journal = Journal(out)
-    job.run(partial(ViewEmbedder, choice, **settings), journal)
-    store = FeatureStore.write(out, journal.results(job.places, np.ndarray), journal.source)
-    journal.discard()
-    return store
+    with job.completed(partial(ViewEmbedder, choice, **settings), out) as journal:
+        return FeatureStore.write(out, journal.results(job.places, np.ndarray), journal.source)
 
 
 def write_object_features(
@@ -135,10 +130,6 @@ def write_object_features(
     width, height = job.images.size
     if width * VIEW_HEIGHT != height * VIEW_WIDTH:
         raise InputError(f"Objects are located in views of the shape 4:3, not {width}x{height}. Change --view-size.")
-    require_unused(out)
-    journal = Journal(out)
-    job.run(partial(ObjectEmbedder, choice, finder, **settings), journal)
-    results = journal.results(job.places, Objects | None)
-    store = ObjectStore.write(out, ((key, objects) for key, objects in results if objects), journal.source)
-    journal.discard()
-    return store
+    with job.completed(partial(ObjectEmbedder, choice, finder, **settings), out) as journal:
+        results = journal.results(job.places, Objects | None)
+        return ObjectStore.write(out, ((key, objects) for key, objects in results if objects), journal.source)

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
-from vlnkit.disk import PathLike, require_unused
+from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
-from vlnkit.files.journal import Journal
 from vlnkit.hub import load_pretrained
 from vlnkit.perception.answers import Answer, write_answers
 from vlnkit.perception.detectors import Detector, Segmenter
@@ -40,8 +39,5 @@ def load_labeller(
 
 def write_raw_answers(job: Job, choice: LabellerChoice, out: PathLike, **settings: Any) -> None:
     """Show every view to a model, and write what it says. ``settings`` are those of :func:`load_labeller`."""
-    require_unused(out)
-    journal = Journal(out)
-    job.run(partial(load_labeller, choice, **settings), journal)
-    write_answers(out, journal.results(job.places, list[Answer]), journal.source)
-    journal.discard()
+    with job.completed(partial(load_labeller, choice, **settings), out) as journal:
+        write_answers(out, journal.results(job.places, list[Answer]), journal.source)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, Self
@@ -13,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from vlnkit.devices import choose_devices, run_on_devices
-from vlnkit.disk import PathLike
+from vlnkit.disk import PathLike, require_unused
 from vlnkit.errors import InputError, MissingFileError, some
 from vlnkit.files.journal import Journal
 from vlnkit.perception.images import ImageFolder
@@ -79,6 +80,14 @@ class Job:
     def places(self) -> dict[str, Place]:
         """Every viewpoint, under its key in a store."""
         return {f"{scan}_{name}": (scan, name) for scan in self.scans for name in self.houses[scan].viewpoints}
+
+    @contextmanager
+    def completed(self, build: Callable[[torch.device], Worker], out: PathLike) -> Iterator[Journal]:
+        """Run the job for a new output, and yield its full journal, which goes once the block has written ``out``."""
+        require_unused(out)
+        self.run(build, journal := Journal(out))
+        yield journal
+        journal.discard()
 
     def run(self, build: Callable[[torch.device], Worker], journal: Journal) -> None:
         """Fill the journal with what it lacks.
