@@ -1,6 +1,6 @@
 """Time the caption recipe's speaker, or measure how much a trained one reads its paths.
 
-python examples/benchmarks/speaker.py time --root DIR
+python examples/benchmarks/speaker.py time --root DIR --checkpoint best.ckpt
 python examples/benchmarks/speaker.py shuffle --root DIR --checkpoint best.ckpt
 """
 
@@ -21,15 +21,19 @@ from vlnkit.recipes import load_recipe
 from vlnkit.speaker import shuffle_paths
 
 RECIPE = "reverie-speaker-captions"
+DECODINGS = [
+    ("Greedy generation", {"candidates": 1}, (1, 64, 1024)),
+    ("Sampling", {"sample": True}, (1, 1024)),
+    ("Consensus", {}, (1, 64)),
+]
 
 
-def time_speaker(data: REVERIEDataModule, checkpoint: str | None, repeats: int) -> None:
+def time_speaker(data: REVERIEDataModule, checkpoint: str, repeats: int) -> None:
     """Time start-up, a training step of each stage, and generation for few and for many paths."""
     print_machine()
     torch.manual_seed(0)
     gan = InstructionGAN(**load_recipe(RECIPE)["model"]["init_args"])
-    if checkpoint:
-        gan.load_weights(checkpoint)
+    gan.load_weights(checkpoint)
     gan.require_discriminator()
     batch, unseen = next(iter(data.train_dataloader())), data.batch("val_unseen", per_item=True)
     timed = partial(compare, repeats=repeats, warm_up=repeats > 1)
@@ -37,8 +41,9 @@ def time_speaker(data: REVERIEDataModule, checkpoint: str | None, repeats: int) 
     stages = ("generator", "discriminator", "adversarial")
     steps = {stage: lambda stage=stage: gan.objective(batch, stage)[0].backward() for stage in stages}
     timed(f"Forward and backward, {len(batch)} samples", steps)
-    speaking = {f"{count} paths": partial(gan.speak, unseen.items[:count], unseen.scenes) for count in (1, 8, 64)}
-    timed("Greedy generation from Python", speaking)
+    for name, decoding, counts in DECODINGS:
+        speak = partial(gan.speak, scenes=unseen.scenes, **decoding)
+        timed(f"{name} from Python", {f"{count} paths": partial(speak, unseen.items[:count]) for count in counts})
 
     with tempfile.TemporaryDirectory() as folder:
         weights, out = Path(folder, "speaker.ckpt"), Path(folder, "out.json")
@@ -65,16 +70,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=["time", "shuffle"])
     parser.add_argument("--root", required=True, help="a data root with REVERIE and the captions")
-    parser.add_argument("--checkpoint", help=f"trained with {RECIPE}; an untrained speaker rarely ends a sentence")
+    parser.add_argument("--checkpoint", required=True, help=f"trained with {RECIPE}")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     data = REVERIEDataModule(options.root, **load_recipe(RECIPE)["data"]["init_args"])
     if options.job == "time":
         time_speaker(data, options.checkpoint, options.repeats)
-    elif options.checkpoint:
-        score_shuffled(data, options.checkpoint)
     else:
-        parser.error("shuffle needs --checkpoint")
+        score_shuffled(data, options.checkpoint)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ class Decoding:
         """Give each row's token at a quantile in (0, 1]. ``torch.multinomial`` would draw a number for every word."""
         logits = logits / self.sampling_temperature
         if self.top_p < 1:
-            logits = TopPLogitsWarper(self.top_p)(None, logits)  # type: ignore[arg-type]
+            logits = TopPLogitsWarper(self.top_p)(None, logits)
         totals = logits.softmax(dim=1).cumsum(dim=1)
         return torch.searchsorted(totals, quantiles[:, None] * totals[:, -1:]).squeeze(1)
 

@@ -58,7 +58,7 @@ class _DropOutput:
 
 
 def _byte_level(merges: Sequence[str]) -> Tokenizer:
-    pairs = [tuple(merge.split(" ")) for merge in merges]
+    pairs = [(left, right) for left, right in map(str.split, merges)]
     tokens = dict.fromkeys([*ALPHABET, *map("".join, pairs)])
     tokenizer = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, pairs))
     tokenizer.normalizer, tokenizer.decoder = normalizers.Lowercase(), decoders.ByteLevel()

@@ -1,0 +1,9 @@
+# The paper's second and third stages. Without the likelihood term, the generator collapses to a single word.
+extends: speaker-likelihood.yaml
+model:
+  generator_steps: 0
+  discriminator_steps: 100
+  adversarial_steps: 50
+  adversarial_lr_factor: 1.0
+  discriminator_lr: 1.0e-3
+  likelihood_weight: 0.1

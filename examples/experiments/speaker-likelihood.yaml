@@ -1,0 +1,10 @@
+# More of the first stage, for as long on a CPU as speaker-adversarial.yaml takes. Give --init_from a trained speaker.
+extends: reverie-speaker-captions
+model:
+  generator_steps: 540
+  generator_lr: 3.0e-4
+  candidates: 1
+data:
+  batch_size: 32
+trainer:
+  limit_val_batches: 0 # last.ckpt is scored, so val unseen picks nothing
