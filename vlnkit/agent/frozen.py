@@ -1,12 +1,13 @@
 """Keep a frozen text encoder's token states, so that it reads each instruction once."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 
 from vlnkit.world.episode import Instruction
 
-GROUP_SIZE = 32
+GROUP_SIZE, WINDOW = 32, 512  # a group is drawn from one window of the expected order, so little is read early
 MOST_KEPT = 120_000  # instructions: about 3 GB of R2R's in MiniLM. Further ones are read at each use.
 
 
@@ -14,7 +15,7 @@ class FrozenStates:
     """Reads instructions in fixed groups of similar length.
 
     Rounding depends on an instruction's neighbours in the encoder's batch. With groups that are fixed beforehand,
-    its states are the same in any order of training, in any batch size, and after a resume.
+    its states are the same in any batch size, on any number of devices, and after a resume.
     """
 
     def __init__(self) -> None:
@@ -22,12 +23,13 @@ class FrozenStates:
         self._states: dict[Instruction, np.ndarray] = {}
 
     def expect(self, instructions: Iterable[Instruction]) -> None:
-        """Group the instructions that have no group yet. A group is read when the first of it is asked for."""
-        new = [each for each in dict.fromkeys(instructions) if each not in self._groups]
-        new = sorted(new[: MOST_KEPT - len(self._groups)], key=lambda each: len(each.token_ids or each.text or ""))
-        for first in range(0, len(new), GROUP_SIZE):
-            group = new[first : first + GROUP_SIZE]
-            self._groups |= dict.fromkeys(group, group)
+        """Group the instructions that have no group yet, given in the order in which they will be asked for."""
+        unknown = (each for each in instructions if each not in self._groups)
+        while window := dict.fromkeys(islice(unknown, min(WINDOW, MOST_KEPT - len(self._groups)))):
+            ordered = sorted(window, key=lambda each: len(each.token_ids or each.text or ""))
+            for first in range(0, len(ordered), GROUP_SIZE):
+                group = ordered[first : first + GROUP_SIZE]
+                self._groups |= dict.fromkeys(group, group)
 
     def get(
         self, instructions: Sequence[Instruction], read: Callable[[list[Instruction]], list[np.ndarray]]

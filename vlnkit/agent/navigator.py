@@ -1,6 +1,6 @@
 """The follower's network, and the hooks through which a rollout calls it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -20,9 +20,9 @@ from vlnkit.agent.text import BERT, PretrainedTextEncoder, TextEncoder, Vocabula
 from vlnkit.agent.views import ViewEncoder
 from vlnkit.agent.walker import Walker, walk_then_score
 from vlnkit.data.batch import Batch
+from vlnkit.data.loaders import TrainingLoader
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
-from vlnkit.progress import say
 from vlnkit.training.module import VLNModule
 from vlnkit.world.episode import Episode, Instruction, Item, Trajectory
 
@@ -256,11 +256,16 @@ class Navigator(VLNModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        if (data := self.datamodule) and isinstance(self.text_encoder, PretrainedTextEncoder):
-            for split in data.splits(stage):
-                self.text_encoder.states.expect(each for item in data.items(split) for each in item.instructions)
-            if stage == "fit" and self.text_encoder.frozen and self.trainer.strategy.root_device.type == "cpu":
-                say("The first steps are slow, while the frozen text model reads each instruction once.")
+        if data := self.datamodule:
+            trained = (data.train_split, *map(str, data.extra_annotations)) if stage == "fit" else ()
+            for split in (split for split in data.splits(stage) if split not in trained):
+                items = sorted(data.items(split), key=lambda item: (item.scan, item.path[0]))  # as they are evaluated
+                self._expect(instruction for item in items for instruction in item.instructions)
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if isinstance(loader := self.trainer.train_dataloader, TrainingLoader):  # by now with a resumed run's seed
+            self._expect(episode.instruction for episode in loader.first_passes())
 
     def check_scenes(self, scenes: Scenes) -> None:
         super().check_scenes(scenes)
@@ -274,3 +279,7 @@ class Navigator(VLNModule):
 
     def _overrides(self, *hooks: str) -> bool:
         return any(getattr(getattr(self, name), "__func__", None) is not getattr(Navigator, name) for name in hooks)
+
+    def _expect(self, instructions: Iterable[Instruction]) -> None:
+        if isinstance(self.text_encoder, PretrainedTextEncoder) and self.text_encoder.frozen:
+            self.text_encoder.states.expect(instructions)

@@ -9,6 +9,8 @@ import numpy as np
 from vlnkit.data.batch import Batch
 from vlnkit.world.episode import Episode
 
+STEP, EXTRA, MAIN, VARIATION = range(4)  # the random streams that derive from one seed
+
 
 @dataclass
 class Source:
@@ -59,8 +61,14 @@ class TrainingLoader:
             first = self.position + self.rank * self.batch_size
             self.position += self.batch_size * self.world_size
             episodes = [self._episode(place) for place in range(first, first + self.batch_size)]
-            seed = int(np.random.SeedSequence((self.seed, 0, first)).generate_state(1)[0])
+            seed = int(np.random.SeedSequence((self.seed, STEP, first)).generate_state(1)[0])
             yield replace(self.template, episodes=episodes, seed=seed)
+
+    def first_passes(self) -> Iterator[Episode]:
+        """Give every episode once: the main ones and then the extra ones, each in the order of their first draws."""
+        for source, stream in ((self.main, MAIN), (self.extra, EXTRA)):
+            if source:
+                yield from (source.draw(count, (self.seed, stream)) for count in range(len(source.episodes)))
 
     def state_dict(self) -> dict[str, int]:
         """Give what Lightning stores in a checkpoint."""
@@ -74,10 +82,10 @@ class TrainingLoader:
         share = self.extra.share if self.extra else 0.0
         extras = math.floor(place * share)
         if self.extra and math.floor((place + 1) * share) > extras:
-            episode = self.extra.draw(extras, (self.seed, 1))
+            episode = self.extra.draw(extras, (self.seed, EXTRA))
         else:
-            episode = self.main.draw(place - extras, (self.seed, 2))
-        return self.vary(episode, np.random.default_rng((self.seed, 3, place)))
+            episode = self.main.draw(place - extras, (self.seed, MAIN))
+        return self.vary(episode, np.random.default_rng((self.seed, VARIATION, place)))
 
 
 @dataclass
