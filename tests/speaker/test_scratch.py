@@ -103,13 +103,6 @@ def test_either_network_may_be_pretrained_instead(make_data, tiny_llama):
         assert (gan.discriminator.bridge is None) == (bases[1] == "from-scratch")
 
 
-def test_the_discriminator_can_begin_as_a_copy_of_the_trained_generator(make_data):
-    gan = make(copy_generator=True, discriminator_lr=0.0, adversarial_steps=0)
-    make_trainer().fit(gan, make_data())
-    assert_close(gan.discriminator.model.state_dict(), gan.generator.model.base_model.state_dict(), rtol=0, atol=0)
-    assert gan.discriminator.words.weight is not gan.generator.words.weight
-
-
 def test_weights_of_the_other_kind_are_refused(trained, make_gan):
     with pytest.raises(InputError, match="generator is from-scratch"):
         make_gan(stirred=False).load_weights(trained[1] / "last.ckpt")

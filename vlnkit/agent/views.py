@@ -71,7 +71,7 @@ class ViewEncoder(nn.Module):
         packing, features = given["packing"], given["view_features"]
         if self.layout == "sectors":
             features = features.unflatten(1, (ROWS, COLUMNS)).mean(dim=1)
-        rows = given.get("views", packing).pack(given["view_rows"])
+        rows = (given["views"] if "objects" in given else packing).pack(given["view_rows"])
         features = contrast(self.feature_dropout(features).flatten(0, 1)).index_select(0, rows.flatten())
         tokens = self.view_projection(features.view(len(rows), -1))
         if "objects" in given:

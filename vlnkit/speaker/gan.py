@@ -35,7 +35,6 @@ class InstructionGAN(Speaker):
         generator: A Hugging Face causal language model, by name or folder, or ``from-scratch``.
         discriminator: Another, or the same, whose frozen weights are then held once. Only training loads it.
         discriminator_revision: Its commit on the Hub. Checkpoints record the one that was loaded.
-        copy_generator: Begin the discriminator's stage from the generator's weights. Both must be from scratch.
         generator_steps: Steps in which the generator learns the real instructions.
         discriminator_steps: Steps in which the discriminator learns against the fixed generator.
         adversarial_steps: Steps in which both learn.
@@ -57,7 +56,6 @@ class InstructionGAN(Speaker):
         discriminator: str = "openlm-research/open_llama_3b",
         *,
         discriminator_revision: str | None = None,
-        copy_generator: bool = False,
         generator_steps: int = 650,
         discriminator_steps: int = 100,
         adversarial_steps: int = 200,
@@ -83,8 +81,6 @@ class InstructionGAN(Speaker):
             raise InputError("Learning rates, weight_decay and the losses' weights cannot be negative.")
         if not 0 <= warmup <= 1:
             raise InputError(f"warmup is a share of each stage, between 0 and 1, not {warmup}.")
-        if copy_generator and not generator == discriminator == SCRATCH:
-            raise InputError(f"copy_generator needs {SCRATCH} as both generator and discriminator.")
         super().__init__(generator, **kwargs)
         self.stages = stages
         self.discriminator: Discriminator | None = None
@@ -268,13 +264,6 @@ class InstructionGAN(Speaker):
     def on_train_start(self) -> None:
         super().on_train_start()
         self._stop_after_last_stage()
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        super().on_train_batch_start(batch, batch_idx)
-        if self.settings.copy_generator and self.stages.locate(self.global_step)[:2] == ("discriminator", 0):
-            discriminator = self.require_discriminator()
-            discriminator.model.load_state_dict(self.generator.model.base_model.state_dict())
-            discriminator.projection.load_state_dict(self.generator.projection.state_dict())
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         super().on_train_batch_end(outputs, batch, batch_idx)
