@@ -79,11 +79,12 @@ class Benchmark:
 
     def greedy(self) -> None:
         batches, moves = self.replayed("infer_greedy", 1) if self.recorded else (self.drawn(8)[:4], None)
-        for run in ("first run", "second run")[: 1 + ON_GPU]:
+        whole = replace(batches[0], episodes=[episode for batch in batches for episode in batch.episodes])
+        for name, parts in (("batches of 8", batches), ("one batch", [whole])):
             with scripted(moves) as live:
-                seconds = self.validate(self.agent, dataloaders=iter(batches))
-            job = f"Greedy, 32 episodes in batches of 8, {sum(live)} decisions, {run}"
-            self.report(job, seconds, lambda: len(batches) * self.count(self.agent, batches, moves, False))
+                seconds = self.validate(self.agent, dataloaders=iter(parts))
+            job = f"Greedy, 32 episodes in {name}, {sum(live)} decisions"
+            self.report(job, seconds, lambda parts=parts: len(parts) * self.count(self.agent, parts, moves, False))
 
     def unseen(self) -> None:
         for run in ("first run", "second run"):
