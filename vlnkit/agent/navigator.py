@@ -257,7 +257,7 @@ class Navigator(VLNModule):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if data := self.datamodule:
-            trained = (data.train_split, *map(str, data.extra_annotations)) if stage == "fit" else ()
+            trained = data.training_splits() if stage == "fit" else []
             for split in (split for split in data.splits(stage) if split not in trained):
                 items = sorted(data.items(split), key=lambda item: (item.scan, item.path[0]))  # as they are evaluated
                 self._expect(instruction for item in items for instruction in item.instructions)

@@ -161,7 +161,7 @@ class WPCLAgent(Navigator):
             raise InputError("The contrastive loss trains the contrast module. Turn contrast_module on, or alpha to 0.")
         if data := self.datamodule:
             lists = require_object_lists(data.scenes)
-            for split in (data.train_split, *map(str, data.extra_annotations)):
+            for split in data.training_splits():
                 for scan in {item.scan for item in data.items(split)}:
                     lists.require(data.scenes.houses[scan])
 

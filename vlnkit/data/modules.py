@@ -132,6 +132,10 @@ class VLNDataModule(LightningDataModule):
         """Refuse a house whose features are incomplete."""
         self.scenes.view_store.require(self.scenes.houses[scan])
 
+    def training_splits(self) -> list[str]:
+        """Name the split and the extra files to train on."""
+        return [self.train_split, *map(str, self.extra_annotations)]
+
     def validation_splits(self) -> Sequence[str]:
         """Name the splits to validate on."""
         if self.val_splits is not None:
@@ -143,8 +147,7 @@ class VLNDataModule(LightningDataModule):
     def splits(self, stage: str) -> list[str]:
         """Name the splits that a Trainer stage reads."""
         validated = [] if self.trainer and self.trainer.limit_val_batches == 0 else [*self.validation_splits()]
-        trained = [self.train_split, *map(str, self.extra_annotations)]
-        stages = {"fit": trained + validated, "validate": validated, "test": [self.test_split]}
+        stages = {"fit": self.training_splits() + validated, "validate": validated, "test": [self.test_split]}
         return stages.get(stage, [self.predict_split])
 
     def setup(self, stage: str) -> None:

@@ -123,7 +123,7 @@ class VLNModule(LightningModule):
         if data := self.datamodule:
             self.check_scenes(data.scenes)  # again, since a resumed checkpoint arrives after setup
             self.trained_on = feature_sources(data.scenes)
-            splits = (data.train_split, *map(str, data.extra_annotations))
+            splits = data.training_splits()
             self.pre_explored |= {item.scan for split in splits for item in data.items(split) if item.pre_explored}
         self.train()  # Lightning leaves modes as they are, and imported models arrive in eval mode
 
