@@ -20,6 +20,12 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
+def rounded_count(rows: int) -> int:
+    """Give up to an eighth more. cuBLAS, and a CPU in bf16, prepare a kernel for each new size of product."""
+    unit = max(16, 1 << rows.bit_length() >> 4)
+    return (rows // unit + 1) * unit
+
+
 @contextmanager
 def steady_attention() -> Iterator[None]:
     """Keep attention away from cuDNN, which builds a plan for each new shape, and our shapes change at every step."""

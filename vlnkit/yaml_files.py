@@ -21,6 +21,11 @@ _Loader.add_implicit_resolver(
 )
 
 
+def parse_value(text: str) -> Any:
+    """Read one value of a command line as a file would have it."""
+    return yaml.load(text, _Loader)
+
+
 def read_yaml(path: PathLike) -> Any:
     """Read a file as plain data. An empty one is None."""
     root = read_nodes(path)

@@ -9,9 +9,9 @@ from scipy.sparse import csgraph
 from tests.agent.small import CAPTION_STYLE, small_agent, small_data
 from vlnkit import InputError, WPCLAgent
 from vlnkit.agent import STOP
-from vlnkit.agent.layers import Dropout
 from vlnkit.agent.maps import Maps
 from vlnkit.files import FeatureStore
+from vlnkit.training.dropout import Dropout
 from vlnkit.world import House, Instruction, Target
 
 STYLES = {

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.agent.small import CAPTION_STYLE, assert_backward_repeats_dropout, small_agent, small_data
 from vlnkit import WPCLAgent
-from vlnkit.agent import frozen, graphs, layouts, packing
+from vlnkit.agent import buckets, context, frozen, graphs, layouts, packing
 from vlnkit.agent.layers import LayerShape, SelfAttention
 from vlnkit.world import Instruction
 
@@ -97,11 +97,27 @@ def terms_and_gradients(agent, batch):
     return terms, {name: weight.grad for name, weight in agent.named_parameters()}
 
 
+def use_packing(monkeypatch, fit):
+    for module in (context, graphs, layouts):
+        monkeypatch.setattr(module, "fit_to_device", fit)
+
+
+@pytest.mark.parametrize(("task", "style"), [("r2r", CAPTION_STYLE), ("soon", {})])
+def test_buckets_and_rounded_counts_change_no_gradient(demo_root, monkeypatch, task, style):
+    agent, batch = small_agent(demo_root, task, seed=1, **style), small_data(demo_root, task).batch("train")[::3]
+    use_packing(monkeypatch, lambda plain: plain)
+    expected, made = terms_and_gradients(agent, batch), []
+    monkeypatch.setattr(buckets, "PLACES_IN_A_BUCKET", 10)
+    use_packing(monkeypatch, lambda plain: made.append(buckets.BucketedPacking(plain, rounded=True)) or made[-1])
+    torch.testing.assert_close(terms_and_gradients(agent, batch), expected, rtol=1e-3, atol=1e-4)
+    assert max(len(each.buckets) for each in made) > 2
+
+
 @pytest.mark.parametrize(("task", "style"), [("r2r", CAPTION_STYLE), ("soon", {})])
 def test_a_gpus_paddings_change_no_gradient(demo_root, padded_as_for_graphs, monkeypatch, task, style):
     agent, batch = small_agent(demo_root, task, seed=1, **style), small_data(demo_root, task).batch("train")[::3]
     expected = terms_and_gradients(agent, batch)
-    monkeypatch.setattr(layouts, "_as_sent", lambda each: packing.RoundedPacking(each.places, each.shape, each.device))
+    use_packing(monkeypatch, lambda each: packing.RoundedPacking(each.places, each.shape, each.device))
     with padded_as_for_graphs():
         found = terms_and_gradients(agent, batch)
     assert len(graphs._recorded[agent.text_encoder.encoder][False]._graphs) == 2  # forward and backward

@@ -25,6 +25,12 @@ def test_without_counts_all_phrases_weigh_the_same():
     assert Consensus({}).agreement(["a b", "a"]) == pytest.approx([math.exp(-1 / 72) / math.sqrt(2) / 4] * 2)
 
 
+def test_a_repeated_word_counts_as_in_cider():
+    # "a a" has the vector (2) and "a b" (1, 1). Clipped at the other's count, they give 1 / (2 sqrt 2) and twice that.
+    lesser = 1 / (2 * math.sqrt(2)) / 4
+    assert Consensus({}).agreement(["a a", "a b"]) == pytest.approx([lesser, 2 * lesser])
+
+
 def test_the_most_agreed_texts_come_first_and_differ_where_they_can():
     texts = ["open it", "go up", "go up", "go on"]
     assert Consensus({}).choose(texts, 2) == ["go up", "go on"]

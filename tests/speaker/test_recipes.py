@@ -79,6 +79,7 @@ def test_the_papers_recipe_has_the_papers_settings(monkeypatch):
     departures = ["likelihood_weight", "mismatch_weight", "turns", "face_target", "goal_panorama"]
     departures += ["side_views", "storey", "copy_label", "weight_decay", "feature_dropout"]
     assert not any(settings[name] for name in departures)
+    assert settings.optimizer == "adamw"
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

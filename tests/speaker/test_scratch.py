@@ -12,6 +12,7 @@ from vlnkit.world import Instruction
 
 SMALL = {"feature_size": 16, "scratch_width": 32, "scratch_layers": 1, "vocabulary_size": 400, "max_tokens": 12}
 RUN = {"generator_steps": 2, "discriminator_steps": 1, "adversarial_steps": 1, "feature_dropout": 0.2, "decay": True}
+RUN["optimizer"] = "muon"
 
 
 def make(generator="from-scratch", discriminator="from-scratch", **settings):
@@ -63,6 +64,12 @@ def test_checkpoints_and_folders_carry_the_vocabulary(trained, batch, tmp_path):
         assert other.generator.tokenizer.get_vocab() == gan.generator.tokenizer.get_vocab()
     for other in (started, loaded):
         assert other.judge(batch.items, batch.scenes) == gan.judge(batch.items, batch.scenes)
+
+
+def test_consensus_weighs_the_label_and_not_its_mark(batch, monkeypatch):
+    gan, item = make(), batch.items[0]
+    monkeypatch.setattr(gan.generator, "decode", lambda _: ["go", "dust @", "wash @"])
+    assert gan.speak([item], batch.scenes)[0].references == [f"dust {item.target.name}"]
 
 
 def test_dropout_acts_in_training_alone(batch):

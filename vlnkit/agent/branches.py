@@ -40,16 +40,16 @@ class Branch(nn.Module):
         """Give the input tokens, packed."""
         raise NotImplementedError
 
-    def bias(self, given: Inputs) -> Tensor:
-        """Give what self-attention adds to its scores."""
-        return given["packing"].key_bias
+    def biases(self, given: Inputs) -> list[Tensor]:
+        """Give what self-attention adds to its scores, in each bucket."""
+        return given["packing"].key_biases
 
     def forward(self, given: Inputs) -> Tensor:
         """Give the kept tokens' embeddings, packed."""
-        tokens, packing, bias = self.embed(given), given["packing"], self.bias(given)
+        tokens, packing, biases = self.embed(given), given["packing"], self.biases(given)
         for cross, layer, memory in zip(self.cross, self.layers, given["memories"].unbind(2), strict=True):
-            tokens = cross(tokens, given.get("by_episode", packing), memory, given["words"].key_bias)
-            tokens = layer(tokens, packing, bias, given["kept"] if layer is self.layers[-1] else None)
+            tokens = cross(tokens, given.get("by_episode", packing), memory, given["words"])
+            tokens = layer(tokens, packing, biases, given["kept"] if layer is self.layers[-1] else None)
         return self.norm(tokens)
 
 
@@ -77,9 +77,12 @@ class MapBranch(Branch):
         pack = given["packing"].pack
         return pack(given["nodes"]) + self.visit(pack(given["visit"])) + self.position(pack(given["positions"]))
 
-    def bias(self, given: Inputs) -> Tensor:
-        affine = self.distance_bias
-        return torch.addcmul(given["packing"].key_bias + affine.bias, given["distances"][:, None], affine.weight)
+    def biases(self, given: Inputs) -> list[Tensor]:
+        affine, packing = self.distance_bias, given["packing"]
+        return [
+            torch.addcmul(bias + affine.bias, given["distances"][:, None, :length, :length][rows], affine.weight)
+            for bias, (rows, length) in zip(packing.key_biases, packing.buckets, strict=True)
+        ]
 
 
 class LocalBranch(Branch):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlnkit.agent.layouts import send
+from vlnkit.agent.layouts import fit_to_device
 from vlnkit.agent.packing import Packing, join_padded, to_tensor
 from vlnkit.agent.steps import STOP, Steps
 from vlnkit.data.batch import Batch
@@ -37,7 +37,7 @@ class Text:
         """
         key, device = (layers, torch.is_grad_enabled()), self.states.device
         if key not in self._projected or not set(episodes.tolist()) <= set(self._projected[key][0].tolist()):
-            packing = send({"words": self.packing}, device)["words"]
+            packing = fit_to_device(self.packing)
             tokens = packing.pack(self.states)
             memory = torch.stack([layer.get_submodule("key_value")(tokens) for layer in layers], dim=1)
             self._projected[key] = np.arange(len(self.mask)), packing.spread(memory), self.packing
@@ -118,7 +118,7 @@ class Context:
     text: Text
     sightings: Sightings
     memory: dict[Any, Any] = field(default_factory=dict)
-    encoded_poses: dict[tuple[str, str, int], Tensor] = field(default_factory=dict, repr=False)
+    encoded_poses: dict[tuple[str, str, int, int], Tensor] = field(default_factory=dict, repr=False)
     view_features: list[Tensor] = field(default_factory=list, repr=False)
 
     def part(self, rows: slice, mode: Mode) -> "Context":

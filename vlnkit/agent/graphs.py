@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from vlnkit.agent.layouts import Buffers, Inputs, Layout, Ragged, buffer_kinds, padded_shape, send
+from vlnkit.agent.layouts import Buffers, Inputs, Layout, Ragged, buffer_kinds, fit_to_device, padded_shape, send
 from vlnkit.agent.packing import Packing
 from vlnkit.hardware import reused_casts, steady_attention
 
@@ -100,11 +100,12 @@ def run_network(
 
 
 def run_encoder(encoder: nn.Module, tokens: Tensor, packing: Packing) -> Tensor:
-    """Give ``encoder(tokens, packing)``, padded. Its backward pass is a graph too."""
+    """Run an encoder on ``[groups, length, width]``. Its backward pass is a graph too."""
     weights = [weight for weight in encoder.parameters() if weight.requires_grad]
     if weights and (graphs := _graphs_for((encoder,), [{"packing": packing}])):
-        return _ReplayedEncoder.apply(graphs, encoder, packing, packing.pad(tokens), *weights)
-    return packing.pad(encoder(tokens, packing))
+        return _ReplayedEncoder.apply(graphs, encoder, packing, tokens, *weights)
+    packing = fit_to_device(packing)
+    return packing.pad(encoder(packing.pack(tokens), packing))
 
 
 class _ReplayedEncoder(torch.autograd.Function):

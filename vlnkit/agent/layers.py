@@ -1,12 +1,15 @@
 """Transformer layers over packed tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from vlnkit.agent.packing import Packing
+from vlnkit.training.dropout import Dropout
 
 EPSILON = 1e-12
 
@@ -35,20 +38,6 @@ class LayerShape:
         """Make a two-layer classifier."""
         hidden = nn.Linear(inputs or self.width, self.width)
         return nn.Sequential(hidden, nn.ReLU(), self.norm(), nn.Linear(self.width, outputs))
-
-
-class Dropout(nn.Dropout):
-    """Dropout that, on a CPU, cuts each 64 random bits into four draws. Torch's own draws are slow there."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not (self.training and 0 < self.p < 1 and values.is_cpu):
-            return super().forward(values)
-        bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = bits.view(torch.int16)[: values.numel()].view(values.shape)
-        # Clamping the draws to 0 or 1 is vectorised, and comparing them is not.
-        threshold = min(round(self.p * 2**16) - 2**15, 2**15 - 2)
-        kept = draws.clamp_(threshold, threshold + 1).sub_(threshold).to(values.dtype)
-        return values * kept.mul_(1 / (1 - self.p))
 
 
 class Block(nn.Module):
@@ -86,14 +75,16 @@ class Attention(Block):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
         """Run attention on ``[groups, heads, length, head width]``, and give ``[groups, length, width]``."""
         dropout = self.attention_dropout.p if self.training else 0.0
-        if query.is_cpu and (dropout or bias.requires_grad or (query.requires_grad and query.itemsize == 2)):
-            # Torch's fused CPU kernel has no dropout and no gradient for the bias, and goes back slowly in bf16.
-            with torch.autocast("cpu", enabled=False):
-                scores = torch.add(bias, query.float() @ key.float().mT, alpha=query.shape[3] ** -0.5)
-                mixed = (self.attention_dropout(scores.softmax(dim=3)) @ value.float()).to(query.dtype)
-        else:
-            mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
-        return mixed.transpose(1, 2).flatten(2)
+        given = query.dtype
+        if query.is_cpu and given.itemsize == 2:  # its small products are slower in half precision
+            query, key, value = query.float(), key.float(), value.float()
+        with torch.autocast(query.device.type, enabled=False):
+            if query.is_cpu and (dropout or bias.requires_grad):  # torch's fused CPU kernel offers neither
+                scores = torch.add(bias, query @ key.mT, alpha=query.shape[3] ** -0.5)
+                mixed = self.attention_dropout(scores.softmax(dim=3)) @ value
+            else:
+                mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
+        return mixed.transpose(1, 2).to(given, memory_format=torch.contiguous_format).flatten(2)
 
 
 class FeedForward(Block):
@@ -110,11 +101,15 @@ class SelfAttention(Attention):
         super().__init__(shape)
         self.query_key_value = nn.Linear(shape.width, 3 * shape.width)
 
-    def forward(self, tokens: Tensor, packing: Packing, bias: Tensor, kept: Packing | None = None) -> Tensor:
-        """Mix each group's tokens. Only those in ``kept`` come out."""
-        query, key, value = self.heads(packing.spread(self.query_key_value(self.enter(tokens)))).unbind()
-        mixed = (kept or packing).pack(self.attend(query, key, value, bias))
-        return self.leave(kept.pack(packing.spread(tokens)) if kept else tokens, mixed)
+    def forward(
+        self, tokens: Tensor, packing: Packing, biases: Sequence[Tensor], kept: Packing | None = None
+    ) -> Tensor:
+        """Mix each group's tokens, with a bias for each bucket. Only those in ``kept`` come out."""
+        mixed = []
+        for part, bias in zip(packing.split(self.query_key_value(self.enter(tokens))), biases, strict=True):
+            query, key, value = self.heads(part).unbind()
+            mixed.append(self.attend(query, key, value, bias))
+        return self.leave(packing.keep(tokens, kept) if kept else tokens, packing.join(mixed, kept))
 
 
 class CrossAttention(Attention):
@@ -123,11 +118,14 @@ class CrossAttention(Attention):
         self.query = nn.Linear(shape.width, shape.width)
         self.key_value = nn.Linear(shape.width, 2 * shape.width)
 
-    def forward(self, tokens: Tensor, packing: Packing, memory: Tensor, bias: Tensor) -> Tensor:
-        """Let each group read its ``memory``: another sequence after ``key_value``, ``[groups, length, 2 * width]``."""
-        query = self.heads(packing.spread(self.query(self.enter(tokens)))).squeeze(0)
-        key, value = self.heads(memory).unbind()
-        return self.leave(tokens, packing.pack(self.attend(query, key, value, bias)))
+    def forward(self, tokens: Tensor, packing: Packing, memory: Tensor, held: Packing) -> Tensor:
+        """Let each group read its ``memory``, ``[groups, length, 2 * width]``: ``held`` tokens after ``key_value``."""
+        mixed = []
+        for part, (rows, _) in zip(packing.split(self.query(self.enter(tokens))), packing.buckets, strict=True):
+            length = held.longest(rows)
+            key, value = self.heads(_groups(memory, rows)[:, :length]).unbind()
+            mixed.append(self.attend(self.heads(part).squeeze(0), key, value, held.key_bias[rows, ..., :length]))
+        return self.leave(tokens, packing.join(mixed))
 
 
 class EncoderLayer(nn.Module):
@@ -137,8 +135,10 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.attention, self.feed_forward = SelfAttention(shape), FeedForward(shape)
 
-    def forward(self, tokens: Tensor, packing: Packing, bias: Tensor, kept: Packing | None = None) -> Tensor:
-        return self.feed_forward(self.attention(tokens, packing, bias, kept))
+    def forward(
+        self, tokens: Tensor, packing: Packing, biases: Sequence[Tensor], kept: Packing | None = None
+    ) -> Tensor:
+        return self.feed_forward(self.attention(tokens, packing, biases, kept))
 
 
 class Encoder(nn.Module):
@@ -151,8 +151,12 @@ class Encoder(nn.Module):
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         for layer in self.layers:
-            tokens = layer(tokens, packing, packing.key_bias)
+            tokens = layer(tokens, packing, packing.key_biases)
         return self.norm(tokens)
+
+
+def _groups(padded: Tensor, rows: np.ndarray | slice) -> Tensor:
+    return padded[rows] if isinstance(rows, slice) else padded.index_select(0, torch.from_numpy(rows))
 
 
 def initialise(module: nn.Module) -> None:

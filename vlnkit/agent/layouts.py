@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vlnkit.agent.buckets import BucketedPacking
 from vlnkit.agent.packing import Packing, Rectangle, RoundedPacking, to_tensor
 
 LEAST_ROWS, LEAST_LENGTH = 8, 64
@@ -30,10 +31,17 @@ def send(layout: Layout, device: torch.device) -> Inputs:
     inputs: Inputs = {}
     for name, entry in layout.items():
         if isinstance(entry, Packing):
-            inputs[name] = _as_sent(entry)
+            inputs[name] = fit_to_device(entry)
         else:
             inputs[name] = entry.values if isinstance(entry.values, Tensor) else to_tensor(entry.values, device)
     return inputs
+
+
+def fit_to_device(packing: Packing) -> Packing:
+    """Give the same packing in the form that is fastest on its device. It may pack more tokens."""
+    if packing.device.type == "cpu":
+        return BucketedPacking(packing, rounded=torch.is_autocast_enabled("cpu"))
+    return RoundedPacking(packing.places, packing.shape, packing.device) if packing.device.type == "cuda" else packing
 
 
 def padded_shape(entry: Ragged | Packing) -> tuple[int, ...]:
@@ -87,10 +95,6 @@ class Buffers:
             else:
                 target[*map(slice, values.shape)] = values
         self._arrived.copy_(to_tensor(self._staged, self._arrived.device))
-
-
-def _as_sent(packing: Packing) -> Packing:
-    return RoundedPacking(packing.places, packing.shape, packing.device) if packing.device.type == "cuda" else packing
 
 
 def _values(entry: Ragged | Packing) -> np.ndarray | Tensor:

@@ -76,8 +76,8 @@ class MaskedWords(nn.Module):
             branch, given = getattr(policy, name), send(layout, agent.device)
             tokens, packing, words = branch.embed(given), given["packing"], text.packing.pack(text.states)
             for cross, layer in zip(branch.cross, self.layers[name].children(), strict=True):
-                words = cross(words, text.packing, packing.spread(cross.key_value(tokens)), packing.key_bias)
-                words = layer(words, text.packing, text.packing.key_bias)
+                words = cross(words, text.packing, packing.spread(cross.key_value(tokens)), packing)
+                words = layer(words, text.packing, text.packing.key_biases)
             outputs.append(words)
         return torch.stack(outputs).sum(dim=0)
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vlnkit.agent.alignment import align_with_text
 from vlnkit.agent.context import Context, Mode, Sightings, Text
 from vlnkit.agent.contrast import PartialContrastModule
 from vlnkit.agent.expert import next_on_path, pseudo_demonstrator
@@ -61,6 +62,9 @@ class Navigator(VLNModule):
         dropout: Dropout between layers.
         attention_dropout: Dropout on attention weights. By default ``dropout``.
         feature_dropout: Dropout on view and object features.
+        text_dropout: Dropout on ``text_model``'s states.
+        aligned_start: Start with weights under which views attend to the words that they show. It is for features
+            that ``text_model`` embedded, such as captions, and does nothing for those of another width.
 
     Attributes:
         cuda_graphs: Whether rollouts of small batches replay vlnkit's own modules as CUDA graphs, on a GPU.
@@ -101,6 +105,8 @@ class Navigator(VLNModule):
         dropout: float = 0.1,
         attention_dropout: float | None = None,
         feature_dropout: float = 0.4,
+        text_dropout: float = 0.0,
+        aligned_start: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -126,6 +132,8 @@ class Navigator(VLNModule):
         self.contrast = self.build_contrast()
         self.view_encoder = self.build_view_encoder()
         self.policy = self.build_policy()
+        if aligned_start:
+            align_with_text(self.text_encoder, self.view_encoder, self.policy)
 
     def build_text_encoder(self) -> nn.Module:
         """Make the module that turns a list of instructions into states ``[episodes, tokens, H]`` and their mask."""
@@ -134,7 +142,7 @@ class Navigator(VLNModule):
             given.tokenizer or given.text_model or BERT, min(given.max_tokens, given.text_positions)
         )
         if given.text_model:
-            options = (given.text_model, given.freeze_text_model, given.text_positions)
+            options = (given.text_model, given.freeze_text_model, given.text_positions, given.text_dropout)
             return PretrainedTextEncoder(self.shape, given.text_layers, vocabulary, *options)
         return TextEncoder(self.shape, given.text_layers, vocabulary, given.vocab_size, given.text_positions)
 

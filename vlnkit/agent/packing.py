@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from vlnkit.hardware import rounded_count
 
 PINNED_FROM = 2**16  # bytes. From ordinary memory, a larger copy waits for the GPU's earlier work.
 HIDDEN = -3e4  # hides padding from attention, also in fp16. Minus infinity would give NaN in rows without tokens.
@@ -26,6 +28,13 @@ def stack_on(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
     stacked = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=device.type == "cuda")
     np.stack(arrays, out=stacked.numpy())
     return stacked.to(device, non_blocking=True)
+
+
+class Bucket(NamedTuple):
+    """Groups that attention takes together, and the length of the longest."""
+
+    rows: np.ndarray | slice
+    length: int
 
 
 class Packing:
@@ -75,6 +84,27 @@ class Packing:
         return self.pad(tokens)
 
     @cached_property
+    def buckets(self) -> list[Bucket]:
+        """The rectangles on which attention runs."""
+        return [Bucket(slice(None), self.shape[1])]
+
+    def split(self, tokens: Tensor) -> list[Tensor]:
+        """Spread ``[tokens, ...]`` over each bucket."""
+        return [self.spread(tokens)]
+
+    def join(self, parts: Sequence[Tensor], kept: "Packing | None" = None) -> Tensor:
+        """Undo :meth:`split`, for all tokens or for the ``kept`` ones."""
+        return (kept or self).pack(parts[0])
+
+    def keep(self, tokens: Tensor, kept: "Packing") -> Tensor:
+        """Give those of ``[tokens, ...]`` that ``kept`` has too."""
+        return kept.pack(self.spread(tokens))
+
+    def longest(self, rows: np.ndarray | slice) -> int:
+        """Give a length that holds the tokens of these groups."""
+        return self.shape[1] if isinstance(rows, slice) else int(self.lengths[rows].max())
+
+    @cached_property
     def mask(self) -> np.ndarray:
         """True where the tokens are, ``[groups, length]``."""
         mask = np.zeros(self.shape, bool)
@@ -87,12 +117,29 @@ class Packing:
         return to_tensor(np.where(self.mask, 0, -np.inf)[:, None, None], self.device)
 
     @cached_property
+    def key_biases(self) -> list[Tensor]:
+        """The same for each bucket."""
+        return [self.key_bias[rows, ..., :length] for rows, length in self.buckets]
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Where each group's last token ends, ``[groups]``."""
+        return (self.mask * np.arange(1, self.shape[1] + 1)).max(axis=1, initial=1)
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """The token at each place, and any token where there is none, ``[groups, length]``."""
+        sources = np.arange(self.mask.size) % max(1, len(self.places))
+        sources[self.places] = np.arange(len(self.places))
+        return sources.reshape(self.shape)
+
+    @cached_property
     def _index(self) -> Tensor:
         return to_tensor(self.places, self.device)
 
 
 class RoundedPacking(Packing):
-    """Packs up to an eighth more tokens, which nothing reads. cuBLAS searches for a kernel at each new size."""
+    """Packs up to an eighth more tokens, which nothing reads. Its sizes recur, and so do its kernels."""
 
     def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
         return _filled(self.spread(tokens), to_tensor(self.mask, self.device), fill)
@@ -102,14 +149,11 @@ class RoundedPacking(Packing):
 
     @cached_property
     def _index(self) -> Tensor:
-        unit = max(16, 1 << len(self.places).bit_length() >> 4)
-        return to_tensor(np.resize(self.places, (len(self.places) // unit + 1) * unit), self.device)
+        return to_tensor(np.resize(self.places, rounded_count(len(self.places))), self.device)
 
     @cached_property
     def _sources(self) -> Tensor:
-        sources = np.arange(self.mask.size) % max(1, len(self.places))
-        sources[self.places] = np.arange(len(self.places))
-        return to_tensor(sources, self.device)
+        return to_tensor(self.sources.ravel(), self.device)
 
 
 class Rectangle(Packing):

@@ -25,6 +25,7 @@ class Panoramas:
 
     Attributes:
         poses: Each panorama's scan, viewpoint and the view faced.
+        handedness: 1, or -1 where the panorama is seen in a mirror, ``[D]``.
         objects: Each panorama's objects.
         mask: True for real tokens, ``[D, L]``.
         kinds: VIEW, CANDIDATE or OBJECT, ``[D, L]``.
@@ -40,6 +41,7 @@ class Panoramas:
         houses = [batch.scenes.houses[scan] for scan in scans]
         names = [house.viewpoints[row] for house, row in zip(houses, steps.viewpoint, strict=True)]
         self.poses = list(zip(scans, names, steps.facing.tolist(), strict=True))
+        self.handedness = batch.handedness[steps.episode]
         self.objects: list[Objects] = []
 
         sight = look_around(houses, steps.viewpoint)
@@ -70,6 +72,7 @@ class Panoramas:
         self.locations = np.concatenate(
             [angle_features(heading, elevation, steps.facing[:, None]), sizes], axis=2, dtype=np.float32
         )
+        self.locations[..., 0] *= self.handedness[:, None]
 
     @cached_property
     def packing(self) -> Packing:

@@ -25,9 +25,11 @@ def walk(batch: Batch, step_limit: int, choose: Callable[[Steps], np.ndarray]) -
     houses, items = batch.houses, batch.items
     starts = [house.index(item.path[0]) for house, item in zip(houses, items, strict=True)]
     maps, history = Maps(houses, starts, [item.heading for item in items]), []
-    episodes = np.arange(len(batch))
+    episodes, handedness = np.arange(len(batch)), batch.handedness
     while len(episodes):
         steps = maps.observe(episodes)
+        for sideways in (steps.positions[..., 0], steps.offsets[..., 0]):
+            sideways *= handedness[episodes, None]
         history.append(steps)
         slots = choose(steps)
         moving = (slots > STOP) & (len(history) < step_limit)

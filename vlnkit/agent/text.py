@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from vlnkit.agent.frozen import FrozenStates
 from vlnkit.agent.graphs import run_encoder
-from vlnkit.agent.layers import Dropout, Encoder, LayerShape, initialise
+from vlnkit.agent.layers import Encoder, LayerShape, initialise
 from vlnkit.agent.packing import Packing, lengths_to_mask, to_tensor
 from vlnkit.errors import InputError
 from vlnkit.hub import load_model, load_pretrained
+from vlnkit.training.dropout import Dropout
 from vlnkit.world.episode import Instruction
 
 BERT = "google-bert/bert-base-uncased"  # the vocabulary of the token ids in annotation files
@@ -85,20 +86,28 @@ class TextEncoder(nn.Module):
         mask = lengths_to_mask(np.array([len(row) for row in rows]))
         packing = Packing.of_mask(mask, device)
         tokens = self.words(to_tensor(ids, device)) + self.positions(to_tensor(mask.nonzero()[1], device))
-        return run_encoder(self.encoder, self.dropout(self.norm(tokens + self.modality)), packing), mask
+        return run_encoder(self.encoder, packing.pad(self.dropout(self.norm(tokens + self.modality))), packing), mask
 
 
 class PretrainedTextEncoder(nn.Module):
     """Any Hugging Face encoder, followed by layers of the agent's own. A frozen one reads each instruction once."""
 
     def __init__(
-        self, shape: LayerShape, layers: int, vocabulary: Vocabulary, name: str, frozen: bool, positions: int
+        self,
+        shape: LayerShape,
+        layers: int,
+        vocabulary: Vocabulary,
+        name: str,
+        frozen: bool,
+        positions: int,
+        state_dropout: float = 0.0,
     ) -> None:
         from transformers import AutoModel
 
         super().__init__()
         self.vocabulary, self.frozen = vocabulary, frozen
         model = load_model(AutoModel, name, dtype=torch.float32)
+        self.state_dropout = Dropout(state_dropout)
         self.projection = shape.projection(model.config.hidden_size)
         self.positions = nn.Embedding(positions, shape.width)
         self.dropout, self.encoder = Dropout(shape.dropout), Encoder(shape, layers)
@@ -122,8 +131,10 @@ class PretrainedTextEncoder(nn.Module):
             states, lengths = self._read(instructions)
         mask = lengths_to_mask(lengths)
         packing = Packing.of_mask(mask, device)
-        tokens = self.projection(states.float()) + self.positions(to_tensor(mask.nonzero()[1], device))
-        return run_encoder(self.encoder, self.dropout(tokens), packing), mask
+        with torch.autocast(device.type, enabled=False):  # too small a product to compile for each count of tokens
+            tokens = self.projection(self.state_dropout(states.float()))
+        tokens = tokens + self.positions(to_tensor(mask.nonzero()[1], device))
+        return run_encoder(self.encoder, packing.pad(self.dropout(tokens)), packing), mask
 
     def _read(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         """Give the Hugging Face model's states, packed, and each instruction's length."""

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from vlnkit.agent.graphs import run_network
-from vlnkit.agent.layers import Dropout, Encoder, LayerShape, initialise
+from vlnkit.agent.layers import Encoder, LayerShape, initialise
 from vlnkit.agent.layouts import Inputs, Layout, Ragged
 from vlnkit.agent.packing import Packing
 from vlnkit.agent.panoramas import OBJECT, Panoramas, ViewLayout
+from vlnkit.training.dropout import Dropout
 from vlnkit.world.geometry import COLUMNS, ROWS, VIEWS
 
 LOCATION_SIZE = 7
@@ -47,9 +48,8 @@ class ViewEncoder(nn.Module):
         """Give every token's embedding, ``[D, L, H]``. The views pass through ``contrast`` first."""
         device, mask, sources = panoramas.device, panoramas.mask, panoramas.sources
         is_object = panoramas.kinds == OBJECT
-        count, shown = (
-            (COLUMNS, sources[..., None] + BESIDE) if self.layout == "sectors" else (VIEWS, sources[..., None])
-        )
+        count, beside = (COLUMNS, BESIDE) if self.layout == "sectors" else (VIEWS, np.zeros(1, int))
+        shown = sources[..., None] + panoramas.handedness[:, None, None] * beside
         layout: Layout = {
             "packing": panoramas.packing,
             "view_features": Ragged(panoramas.view_features, 1),

@@ -74,13 +74,14 @@ class Walker:
 
     def _shared_views(self, steps: Steps, panoramas: Panoramas) -> Tensor:
         encoded = self.context.encoded_poses
-        fresh = {pose: row for row, pose in enumerate(panoramas.poses) if pose not in encoded}
+        poses = [(*pose, hand) for pose, hand in zip(panoramas.poses, panoramas.handedness.tolist(), strict=True)]
+        fresh = {pose: row for row, pose in enumerate(poses) if pose not in encoded}
         if fresh:
             part = steps[np.array([*fresh.values()])]
             seen = panoramas if len(part) == len(steps) else self.agent.look(self.context.batch, part)
             views, lengths = self.agent.encode_views(self.context, part, seen), seen.mask.sum(axis=1)
             encoded |= {pose: tokens[:length] for pose, tokens, length in zip(fresh, views, lengths, strict=True)}
-        return panoramas.packing.pad(torch.cat([encoded[pose] for pose in panoramas.poses]))
+        return panoramas.packing.pad(torch.cat([encoded[pose] for pose in poses]))
 
 
 def walk_then_score(agent: "Navigator", taught: Batch, sampled: Batch) -> tuple[Rollout, Rollout]:

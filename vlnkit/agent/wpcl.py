@@ -30,6 +30,7 @@ from vlnkit.errors import InputError
 from vlnkit.files.predictions import write_trajectories
 from vlnkit.metrics.modules import NavigationScores
 from vlnkit.training.checkpoints import read_weights
+from vlnkit.training.muon import OptimizerName, build_optimizer
 from vlnkit.world.episode import Trajectory
 from vlnkit.world.geometry import LEVEL_VIEWS
 
@@ -44,9 +45,10 @@ class WPCLAgent(Navigator):
         min_shared: How many objects make two views a positive pair: the paper's m.
         temperature: The contrastive loss's.
         history_views: Which views of each visited viewpoint it compares: all 36, or the 12 level ones.
-        learning_rate: AdamW's, at its peak.
+        optimizer: ``muon`` moves the linear layers by Muon, and leaves the rest and the contrast module to AdamW.
+        learning_rate: At its peak.
         betas: AdamW's.
-        weight_decay: AdamW's, on matrices alone.
+        weight_decay: Decoupled, as in AdamW, and on matrices alone.
         warmup_steps: Steps in which the learning rate rises from 0.
         schedule: What it does afterwards: stay, or fall to 0 at the last step.
         spl_length: SPL's ideal length: the official shortest distance, or DUET's length of the annotated path.
@@ -63,6 +65,7 @@ class WPCLAgent(Navigator):
         min_shared: int = 1,
         temperature: float = 0.1,
         history_views: Literal["all", "level"] = "all",
+        optimizer: OptimizerName = "adamw",
         learning_rate: float = 1e-5,
         betas: tuple[float, float] = (0.9, 0.999),
         weight_decay: float = 0.01,
@@ -181,9 +184,9 @@ class WPCLAgent(Navigator):
         ]
         # Lightning cannot clip the scaled gradients of fp16 for a fused optimiser.
         fused = self._trainer is None or self.trainer.precision != "16-mixed"
-        optimizer = torch.optim.AdamW(
-            groups, given.learning_rate, tuple(given.betas), weight_decay=given.weight_decay, fused=fused
-        )
+        options = {"lr": given.learning_rate, "betas": tuple(given.betas), "weight_decay": given.weight_decay}
+        networks = (child for child in self.children() if child is not self.contrast)
+        optimizer = build_optimizer(given.optimizer, groups, networks, fused=fused, **options)
         last = self.trainer.estimated_stepping_batches if given.schedule == "linear" else None
         if last is not None and last < 0:
             raise InputError("A linear schedule needs an end. Set the Trainer's max_steps.")

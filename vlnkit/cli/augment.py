@@ -10,6 +10,7 @@ import yaml
 
 from vlnkit.cli.options import add_device_options
 from vlnkit.world.episode import Task
+from vlnkit.yaml_files import parse_value
 
 STEPS = {
     "spoken": "spoken",
@@ -77,7 +78,7 @@ def _setting(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     try:
         if equals:
-            return name, yaml.safe_load(value)
+            return name, parse_value(value)
     except yaml.YAMLError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE, with a value as a recipe would have it")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from vlnkit import viz
 from vlnkit.data.scenes import Scenes
 from vlnkit.world.episode import Episode, Item
@@ -46,6 +48,11 @@ class Batch:
     def houses(self) -> list[House]:
         """Each episode's house."""
         return [self.scenes.houses[item.scan] for item in self.items]
+
+    @property
+    def handedness(self) -> np.ndarray:
+        """What multiplies each episode's turns: 1, or -1 if it is mirrored."""
+        return np.array([-1 if episode.mirrored else 1 for episode in self.episodes])
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Stay as it is when Lightning moves batches: features go to the device when they are read."""

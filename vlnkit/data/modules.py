@@ -20,6 +20,7 @@ from vlnkit.files.store import Store
 from vlnkit.perception import inputs
 from vlnkit.perception.sentences import DEFAULT_ENCODER
 from vlnkit.world.episode import Episode, Item, Task, episodes_of
+from vlnkit.world.mirror import mirror
 
 IMAGENET_CLASSES, VISUAL_GENOME_CLASSES = 1000, 1601  # the class logits that follow the features in DUET's files
 
@@ -44,6 +45,7 @@ class VLNDataModule(LightningDataModule):
         extra_share: Their share of the training episodes. By default their share of all episodes.
         caption_encoder: The sentence encoder that turns captions into features.
         seed: Decides the training order. By default the seed given to ``seed_everything``, or 0.
+        mirror: Also train the follower on each episode of ``train_split`` with left and right exchanged.
     """
 
     task: ClassVar[Task]
@@ -67,6 +69,7 @@ class VLNDataModule(LightningDataModule):
         extra_share: float | None = None,
         caption_encoder: str = DEFAULT_ENCODER,
         seed: int | None = None,
+        mirror: bool = False,
     ) -> None:
         super().__init__()
         if batch_size < 1 or (eval_batch_size is not None and eval_batch_size < 1):
@@ -81,7 +84,7 @@ class VLNDataModule(LightningDataModule):
         self.val_splits = [val_splits] if isinstance(val_splits, str) else val_splits
         self.extra_annotations = [extra_annotations] if isinstance(extra_annotations, str | Path) else extra_annotations
         self.extra_share = extra_share
-        self.seed = seed
+        self.seed, self.mirror = seed, mirror
         self._items: dict[str, list[Item]] = {}
         self._module: object = None
 
@@ -161,6 +164,10 @@ class VLNDataModule(LightningDataModule):
 
     def train_dataloader(self) -> TrainingLoader:
         main = self.batch(self.train_split)
+        if self.mirror:
+            if self._asked("describes_items", False):
+                raise InputError("Only the follower can train on mirrored episodes. Turn mirror off.")
+            main = replace(main, episodes=[*main.episodes, *map(mirror, main.episodes)])
         extra = [episode for name in self.extra_annotations for episode in self.batch(str(name)).episodes]
         share = len(extra) / (len(extra) + len(main)) if self.extra_share is None else self.extra_share
         return TrainingLoader(

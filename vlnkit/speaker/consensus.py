@@ -41,11 +41,11 @@ class Consensus:
         for phrases in orders:
             columns: dict[str, int] = {}
             used = [columns.setdefault(phrase, len(columns)) for each in phrases for phrase in each]
-            vectors = np.zeros((len(texts), len(columns)), np.float32)
-            vectors[np.arange(len(texts)).repeat([len(each) for each in phrases]), used] = 1
-            vectors *= [self.weights.get(phrase, self.rare) for phrase in columns]
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
-            similarity += vectors @ vectors.T
+            times = np.zeros((len(texts), len(columns)), np.float32)
+            np.add.at(times, (np.arange(len(texts)).repeat([len(each) for each in phrases]), used), 1)
+            weights = np.array([self.weights.get(phrase, self.rare) for phrase in columns], np.float32)
+            scales = weights / np.linalg.norm(times * weights, axis=1, keepdims=True).clip(min=1e-9)
+            similarity += (times.clip(max=1) * scales) @ (times * scales).T  # saying a phrase again earns nothing
         lengths = np.array([len(words) for words in orders[0]])
         similarity *= np.exp((lengths[:, None] - lengths) ** 2 / (-2 * LENGTH_SIGMA**2))
         np.fill_diagonal(similarity, 0)

@@ -20,6 +20,7 @@ from vlnkit.speaker.prompts import Prompt
 from vlnkit.speaker.reader import evaluating
 from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.speaker.stages import Stage, Stages
+from vlnkit.training.muon import OptimizerName, build_optimizer
 from vlnkit.world.episode import Item
 
 DISCRIMINATOR = "discriminator."
@@ -28,7 +29,7 @@ DISCRIMINATOR = "discriminator."
 class InstructionGAN(Speaker):
     """A speaker that is trained against a discriminator (AIGeN-Llama, Rawal et al., 2025).
 
-    One Adam holds both networks, so the Trainer's accumulation, clipping and loss scaling apply, and a step is one
+    One optimiser holds both networks, so the Trainer's accumulation, clipping and loss scaling apply, and a step is one
     accumulation window in every stage. Training stops after the last stage. A stage of 0 steps is left out.
 
     Args:
@@ -38,6 +39,7 @@ class InstructionGAN(Speaker):
         generator_steps: Steps in which the generator learns the real instructions.
         discriminator_steps: Steps in which the discriminator learns against the fixed generator.
         adversarial_steps: Steps in which both learn.
+        optimizer: ``muon`` moves the linear layers of a network from scratch by Muon. Not in the paper.
         generator_lr: The generator's learning rate.
         discriminator_lr: The discriminator's learning rate.
         adversarial_lr_factor: Multiplies both rates in the adversarial stage.
@@ -59,6 +61,7 @@ class InstructionGAN(Speaker):
         generator_steps: int = 650,
         discriminator_steps: int = 100,
         adversarial_steps: int = 200,
+        optimizer: OptimizerName = "adamw",
         generator_lr: float = 2e-4,
         discriminator_lr: float = 2e-3,
         adversarial_lr_factor: float = 1.0,
@@ -219,7 +222,8 @@ class InstructionGAN(Speaker):
         networks = [(self.generator, settings.generator_lr), (self.discriminator, settings.discriminator_lr)]
         groups = [{"params": list(each.trained_weights().values()), "lr": rate} for each, rate in networks if each]
         # The fused kind undoes fp16's loss scale itself, after the gradients have been clipped.
-        optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=self._scaler is None)
+        options = {"weight_decay": settings.weight_decay, "fused": self._scaler is None}
+        optimizer = build_optimizer(settings.optimizer, groups, [self], **options)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer,
             lambda step: self.stages.rate(step, settings.warmup, settings.decay, settings.adversarial_lr_factor),

@@ -1,7 +1,7 @@
 """The network that writes instructions."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
+from vlnkit.hardware import rounded_count
 from vlnkit.speaker.consensus import Consensus
 from vlnkit.speaker.decoding import Decoding, continue_prompts
 from vlnkit.speaker.gumbel import straight_through
@@ -90,14 +91,14 @@ class Generator(PathReader):
         return torch.cat([logits[row] for row in range(len(tokens))]).float()
 
     def _logits_at(self, inputs: Tensor, places: np.ndarray) -> Tensor:
-        index = torch.as_tensor(places, device=self.device)
+        index = torch.as_tensor(np.resize(places, rounded_count(len(places))), device=self.device)
 
         def only_where_read(head: Any, hidden: tuple[Tensor, ...]) -> Tensor:
             return hidden[0].flatten(0, 1).index_select(0, index)[None]
 
         # Calling the head ourselves would miss what some models do to their logits after it.
         with self.model.get_output_embeddings().register_forward_pre_hook(only_where_read):
-            return self.model(inputs_embeds=inputs, use_cache=False).logits.squeeze(0)
+            return self.model(inputs_embeds=inputs, use_cache=False).logits.squeeze(0)[: len(places)]
 
     def surprisal(self, prompts: Sequence[Prompt], tokens: Tensor) -> Tensor:
         """Give each sentence's negative log-likelihood, summed over its tokens, ``[batch]``."""
@@ -123,8 +124,13 @@ class Generator(PathReader):
         mask = spoken(tokens, self.end)
         return straight_through(self(prompts, tokens), noise[:, : mask.shape[1]][mask], tokens[mask], temperature)
 
-    def write(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[str]]:
-        """Give each prompt's instructions. None is empty, since an annotation file may not hold such."""
+    def write(
+        self, prompts: Sequence[Prompt], decoding: Decoding, finish: Callable[[int, str], str] = lambda _, text: text
+    ) -> list[list[str]]:
+        """Give each prompt's instructions. None is empty, since an annotation file may not hold such.
+
+        ``finish`` gives a text's final wording, from its prompt's number and the text, before any are chosen.
+        """
         # Candidates are written for a few prompts at a time, so that the batch size still bounds the memory.
         size = max(1, len(prompts) // decoding.candidates) if decoding.by_consensus else len(prompts)
         written, unfinished = list[list[str]](), set[str]()
@@ -132,7 +138,7 @@ class Generator(PathReader):
             with evaluating(self):
                 inputs, present = self._left_padded(prompts[first : first + size])
                 tokens = decoding.run(self.model, inputs, present, self.end, self.max_tokens, self._blank_tokens)
-            texts = self.decode(tokens)
+            texts = [finish(first + row // decoding.written, text) for row, text in enumerate(self.decode(tokens))]
             unfinished.update(compress(texts, (tokens != self.end).all(dim=1).tolist()))
             written += [texts[row : row + decoding.written] for row in range(0, len(texts), decoding.written)]
         if decoding.by_consensus:

@@ -164,12 +164,11 @@ class Speaker(SpeakerNetworks):
         ``fit`` calls this. It also says how many instructions are too long.
         """
         settings, generator = self.settings, self.generator
-        said = [[self._as_learnt(text, item) for text in item.references] for item in items]
-        texts = [text for each in said for text in each]
+        texts = [self._as_learnt(text, item) for item in items for text in item.references]
         if settings.generator == SCRATCH and settings.merges is None:
             told = [prompt.text for prompt in self.prompts(items[:: 1 + len(items) // PROMPTS_READ], scenes)]
             self.use_merges(scratch.learn_merges(texts + told, settings.vocabulary_size))
-        generator.phrases = common_phrases(said[:: 1 + len(items) // ITEMS_COUNTED])
+        generator.phrases = common_phrases([item.references for item in items[:: 1 + len(items) // ITEMS_COUNTED]])
         cut = sum(len(ids) > settings.max_tokens for ids in generator.whole_ids(texts)) if texts else 0
         if cut and self.global_rank == 0:
             say(f"{cut:,} of {len(texts):,} training instructions are cut at max_tokens={settings.max_tokens}.")
@@ -194,11 +193,12 @@ class Speaker(SpeakerNetworks):
         if not items:
             return []
         self.check_scenes(scenes)
-        written = self.generator.write(self.prompts(items, scenes), replace(self.decoding, **decoding))
-        return [
-            _saying(item, [show_label(text, item) if self.settings.copy_label else text for text in texts])
-            for item, texts in zip(items, written, strict=True)
-        ]
+        written = self.generator.write(
+            self.prompts(items, scenes),
+            replace(self.decoding, **decoding),
+            lambda row, text: show_label(text, items[row]) if self.settings.copy_label else text,
+        )
+        return [_saying(item, texts) for item, texts in zip(items, written, strict=True)]
 
     def describe(
         self, path: Sequence[str], scenes: Scenes, scan: str, heading: float = 0.0, target: str | None = None

@@ -12,8 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vlnkit.hardware import reused_casts, steady_attention
 from vlnkit.speaker.prompts import CUES, Prompt
+from vlnkit.training.dropout import Dropout
 
-POSITIONS_IN_A_GROUP = 400
+POSITIONS_IN_A_GROUP, NUMBERS_IN_A_GROUP = 400, 128_000  # a narrow model needs more positions to be worth a call
 
 
 class ViewProjection(nn.Module):
@@ -22,15 +23,16 @@ class ViewProjection(nn.Module):
     def __init__(self, feature_size: int, words: Tensor, dropout: float = 0.0) -> None:
         super().__init__()
         width = words.shape[1]
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.features = nn.Linear(feature_size, width)
         self.cues = nn.Linear(CUES, width, bias=False)
         self.gain = nn.Parameter(torch.full((width,), words.std().item()))
 
     def forward(self, views: Tensor, cues: Tensor) -> Tensor:
         """Map ``[views, feature_size]`` and ``[views, 5]`` to ``[views, width]``."""
-        mixed = self.features(self.dropout(functional.layer_norm(views, views.shape[-1:]))) + self.cues(cues)
-        return functional.rms_norm(mixed.float(), self.gain.shape, self.gain)
+        with torch.autocast(views.device.type, enabled=False):  # too small to prepare a kernel for each count of views
+            mixed = self.features(self.dropout(functional.layer_norm(views, views.shape[-1:]))) + self.cues(cues)
+        return functional.rms_norm(mixed, self.gain.shape, self.gain)
 
 
 class PathReader(nn.Module):
@@ -98,7 +100,8 @@ class PathReader(nn.Module):
         ]
         table = torch.cat([table, sentences.flatten(0, 1).to(table.dtype)])
         # A CPU pays for padding, and a GPU for each call.
-        groups = max(1, sum(map(len, places)) // POSITIONS_IN_A_GROUP) if self.device.type == "cpu" else 1
+        size = max(POSITIONS_IN_A_GROUP, NUMBERS_IN_A_GROUP // table.shape[1])
+        groups = max(1, sum(map(len, places)) // size) if self.device.type == "cpu" else 1
         order = np.argsort([len(row) for row in places], kind="stable")
         for rows in np.array_split(order, min(groups, len(order))):
             index = pad_sequence([torch.from_numpy(places[row]) for row in rows], batch_first=True)

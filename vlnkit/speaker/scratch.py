@@ -4,15 +4,24 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from torch import Tensor, nn
-from torch.nn import functional
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+)
+
+from vlnkit.training.dropout import Dropout
 
 SCRATCH = "from-scratch"  # stands where a model's name would
 BOS, EOS = "<s>", "</s>"
 ALPHABET = [BOS, EOS, *sorted(pre_tokenizers.ByteLevel.alphabet())]
 HEAD_WIDTH = 32
+ATTENTION = "vlnkit"  # its name in transformers' registries
 
 
 def learn_merges(texts: Iterable[str], vocabulary_size: int) -> list[str]:
@@ -32,7 +41,10 @@ def build_tokenizer(merges: Sequence[str]) -> Any:
 
 def build_llama(vocabulary_size: int, width: int, layers: int, dropout: float) -> LlamaForCausalLM:
     """Make a Llama with tied embeddings, and with dropout on what each block adds."""
+    AttentionInterface.register(ATTENTION, _attention)
+    AttentionMaskInterface.register(ATTENTION, AttentionMaskInterface()["sdpa"])
     config = LlamaConfig(
+        attn_implementation=ATTENTION,
         vocab_size=vocabulary_size,
         hidden_size=width,
         intermediate_size=2 * width,
@@ -49,12 +61,20 @@ def build_llama(vocabulary_size: int, width: int, layers: int, dropout: float) -
     return model
 
 
+def _attention(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+    attend = AttentionInterface()["sdpa"]
+    if not (query.is_cpu and query.requires_grad):
+        return attend(layer, query, key, value, *args, **kwargs)
+    with torch.autocast("cpu", enabled=False):  # the CPU's kernel goes back five times slower in bf16
+        return attend(layer, query.float(), key.float(), value.float(), *args, **kwargs)
+
+
 class _DropOutput:
     def __init__(self, share: float) -> None:
-        self.share = share
+        self.dropout = Dropout(share)
 
     def __call__(self, layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:
-        return functional.dropout(output, self.share, layer.training)
+        return self.dropout.train(layer.training)(output)
 
 
 def _byte_level(merges: Sequence[str]) -> Tokenizer:

@@ -68,11 +68,16 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class Episode:
-    """One instruction of an item. When the speaker is evaluated, the item itself, with no instruction."""
+    """One instruction of an item. When the speaker is evaluated, the item itself, with no instruction.
+
+    Attributes:
+        mirrored: The follower senses left as right, and the instruction is worded for that.
+    """
 
     instr_id: str
     item: Item
     instruction: Instruction = Instruction()
+    mirrored: bool = False
 
     def trace(self, viewpoints: Sequence[str], house: House) -> list[int]:
         """Give the house's rows for a walk, which must begin at the start and follow edges."""

@@ -15,8 +15,11 @@ model:
     view_layout: sectors
     route_nodes: true
     dropout: 0.0
-    feature_dropout: 0.3
+    feature_dropout: 0.4
+    text_dropout: 0.2
+    aligned_start: true
     history_views: level
+    optimizer: muon
     learning_rate: 1.0e-3
     betas: [0.9, 0.98]
     warmup_steps: 100
@@ -25,6 +28,7 @@ data:
   init_args:
     view_features: captions
     object_lists: captions
+    mirror: true
     batch_size: 16
     eval_batch_size: 128
     val_splits: [val_unseen]

@@ -5,16 +5,17 @@ model:
     generator: from-scratch
     discriminator: from-scratch
     feature_size: 384
-    feature_dropout: 0.3
+    feature_dropout: 0.4
     turns: true
     goal_panorama: true
     most_objects: 4
-    generator_steps: 1400
+    generator_steps: 2200
     discriminator_steps: 0
     adversarial_steps: 0
+    optimizer: muon
     generator_lr: 3.0e-3
     discriminator_lr: 1.0e-3
-    weight_decay: 0.1
+    weight_decay: 0.2
     warmup: 0.04
     decay: true
     adversarial_lr_factor: 0.1
@@ -23,7 +24,7 @@ data:
   init_args:
     view_features: captions
     object_lists: captions
-    batch_size: 128
+    batch_size: 64
     eval_batch_size: 1024
     val_splits: [val_unseen]
     predict_split: val_unseen
