@@ -2,16 +2,18 @@
 extends: parts/speaker-captions
 model:
   init_args:
+    face_target: true
     storey: true
     copy_label: true
-    scratch_dropout: 0.2
-    feature_dropout: 0.4
-    generator_steps: 2000
+    scratch_dropout: 0.25
+    feature_dropout: 0.6
+    weight_decay: 0.3
+    generator_steps: 1600
     generator_lr: 2.5e-3
     max_tokens: 48
-    candidates: 96
+    candidates: 192
     sampling_temperature: 0.7
 data:
   class_path: vlnkit.REVERIEDataModule
   init_args:
-    batch_size: 64
+    object_features: captions # read only for the target's direction
