@@ -20,6 +20,12 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
+def fastest_autocast(device: torch.device) -> torch.autocast:
+    """Give a block that computes in :func:`fastest_dtype`."""
+    dtype = fastest_dtype(device)
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
 def rounded_count(rows: int) -> int:
     """Give up to an eighth more. cuBLAS, and a CPU in bf16, prepare a kernel for each new size of product."""
     unit = max(16, 1 << rows.bit_length() >> 4)

@@ -21,7 +21,7 @@ from vlnkit.agent import Rollout
 from vlnkit.data import Batch
 from vlnkit.files import ObjectStore
 from vlnkit.files.object_features import Objects
-from vlnkit.hardware import default_device, fastest_dtype
+from vlnkit.hardware import default_device, fastest_autocast
 from vlnkit.recipes import load_recipe
 
 DEVICE = default_device()
@@ -55,7 +55,7 @@ def cases(folder: Path) -> Iterator[tuple[str, Batch, int]]:
 
 
 def train(agent: WPCLAgent, batch: Batch) -> list[Rollout]:
-    with autocast():
+    with fastest_autocast(DEVICE):
         rollouts = agent.train().dagger_rollouts(batch[: len(batch) // 2], batch[len(batch) // 2 :])
         loss = sum(agent.rollout_losses(*rollouts).values())
     loss.backward()
@@ -63,14 +63,10 @@ def train(agent: WPCLAgent, batch: Batch) -> list[Rollout]:
 
 
 def evaluate(agent: WPCLAgent, batch: Batch) -> list[Rollout]:
-    with torch.no_grad(), autocast():
+    with torch.no_grad(), fastest_autocast(DEVICE):
         rollout = agent.eval().rollout(batch[: len(batch) // 2])
     assert rollout.trajectories
     return [rollout]
-
-
-def autocast() -> torch.autocast:
-    return torch.autocast(DEVICE.type, fastest_dtype(DEVICE), enabled=fastest_dtype(DEVICE) != torch.float32)
 
 
 def measure(job: Callable[[WPCLAgent, Batch], list[Rollout]], agent: WPCLAgent, batch: Batch) -> str:

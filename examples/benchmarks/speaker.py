@@ -14,6 +14,7 @@ from timing import command, compare, print_machine, python
 
 from vlnkit import InstructionGAN, REVERIEDataModule
 from vlnkit.files.annotations import write_items
+from vlnkit.hardware import fastest_autocast
 from vlnkit.metrics import score_instructions
 from vlnkit.metrics.instructions import diversity
 from vlnkit.progress import track
@@ -61,7 +62,8 @@ def score_shuffled(data: REVERIEDataModule, checkpoint: str) -> None:
     gan, scenes, size = InstructionGAN.load_from_checkpoint(checkpoint), data.scenes, data.eval_batch_size
     items = shuffle_paths(data.items("val_unseen"))
     firsts = track(range(0, len(items), size), "Speaking")
-    sentences = [item.references[0] for first in firsts for item in gan.speak(items[first : first + size], scenes)]
+    with fastest_autocast(gan.device):
+        sentences = [item.references[0] for first in firsts for item in gan.speak(items[first : first + size], scenes)]
     scores = score_instructions(sentences, [item.references for item in items]) | diversity(sentences)
     print("Paths shuffled among targets:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))
 

@@ -1,8 +1,8 @@
 # More of the first stage, for as long on a CPU as speaker-adversarial.yaml takes. Give --init_from a trained speaker.
 extends: reverie-speaker-captions
 model:
-  generator_steps: 540
-  generator_lr: 3.0e-4
+  generator_steps: 1400
+  generator_lr: 1.5e-4
   candidates: 1
 data:
   batch_size: 32

@@ -81,6 +81,16 @@ def test_a_killed_run_resumes_as_the_unbroken_one(demo_root, tmp_path, task, kil
     assert_same_weights(run("broken", 1, [], ckpt_path=tmp_path / "broken" / "last.ckpt"), unbroken)
 
 
+def test_a_run_does_not_resume_with_another_optimiser(demo_root, tmp_path):
+    def fit(optimizer, **resume):
+        trainer = quiet_trainer(tmp_path, max_steps=1, limit_val_batches=0, callbacks=[KeepCheckpoints()])
+        trainer.fit(small_agent(demo_root, optimizer=optimizer), small_data(demo_root), **resume)
+
+    fit("adamw")
+    with pytest.raises(InputError, match="optimizer=adamw, not muon"):
+        fit("muon", ckpt_path=tmp_path / "last.ckpt")
+
+
 def test_a_checkpoint_rescores_to_the_best_logged_value(demo_root, tmp_path):
     class History(Callback):
         def __init__(self):

@@ -72,6 +72,17 @@ def test_consensus_weighs_the_label_and_not_its_mark(batch, monkeypatch):
     assert gan.speak([item], batch.scenes)[0].references == [f"dust {item.target.name}"]
 
 
+def test_the_gain_multiplies_the_cues_alone(batch):
+    plain, loud = (make(turns=True, cue_gain=gain).prompts(batch.items, batch.scenes)[0] for gain in (1.0, 6.0))
+    assert (loud.cues[:, 0] ** 2 + loud.cues[:, 1] ** 2).tolist() == pytest.approx([36] * len(plain.cues))
+    assert (loud.views == plain.views).all()
+
+
+def test_mirrored_episodes_are_refused(make_data):
+    with pytest.raises(InputError, match="Only the follower"):
+        make_trainer(max_steps=1).fit(make(), make_data(mirror=True))
+
+
 def test_dropout_acts_in_training_alone(batch):
     def twice(gan):
         return [gan.objective(batch, "generator")[0].item() for _ in range(2)]

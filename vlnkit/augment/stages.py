@@ -19,7 +19,7 @@ from vlnkit.data.scenes import Scenes
 from vlnkit.devices import run_on_devices
 from vlnkit.errors import InputError
 from vlnkit.files.journal import Journal
-from vlnkit.hardware import fastest_dtype
+from vlnkit.hardware import fastest_autocast
 from vlnkit.metrics.navigation import score_trajectory
 from vlnkit.progress import say
 from vlnkit.speaker.decoding import Decoding
@@ -182,11 +182,11 @@ class Batches:
         return done
 
     def _work(self, fabric: Fabric, stage: Stage, done: "Batches", pending: list[int], seed: int) -> None:
-        device, dtype = fabric.device, fastest_dtype(fabric.device)
+        device = fabric.device
         share = pending[fabric.global_rank :: fabric.world_size]  # equal, so the first one's time left is the job's
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             module, scenes = stage.model.load(device)
-            with torch.no_grad(), torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            with torch.no_grad(), fastest_autocast(device):
                 for number in tqdm(share, stage.title, unit="batch", disable=not fabric.is_global_zero):
                     items = self[number]
                     for scan in {item.scan for item in items}:

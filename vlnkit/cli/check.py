@@ -61,7 +61,7 @@ def _needs(recipe: str, survey: Survey) -> tuple[str, ...]:
             if dataset := PUBLISHED.get(Path(name).name):
                 downloads.append(dataset)
             else:
-                others.append(f"{name} (docs/perception.md)")
+                others.append(f"{name} (docs/{'perception' if name in inputs else 'augment'}.md)")
             continue
         if name not in settings.get("extra_annotations", []) and path not in survey.inputs:
             others.append(f"a sound {name}")

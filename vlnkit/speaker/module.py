@@ -61,6 +61,7 @@ class Speaker(SpeakerNetworks):
         feature_dropout: Dropout on the view features.
         most_objects: How many of the goal's objects the prompt names. By default 10 if training has object lists.
         turns: Tell the turn and the slope at each step, for left, right, up and down. Not in the paper.
+        cue_gain: Multiplies those, and the marks of sides, which the learnt features otherwise outgrow.
         face_target: At the goal, look at the target instead of straight on. Not in the paper.
         goal_panorama: Add the mean of the goal's 36 views, and name the objects seen most in them. Not in the paper.
         side_views: At each step, show the means of the views to the left, to the right and ahead. Not in the paper.
@@ -90,6 +91,7 @@ class Speaker(SpeakerNetworks):
         "feature_size",
         "most_objects",
         "turns",
+        "cue_gain",
         "face_target",
         "goal_panorama",
         "side_views",
@@ -117,6 +119,7 @@ class Speaker(SpeakerNetworks):
         feature_dropout: float = 0.0,
         most_objects: int | None = None,
         turns: bool = False,
+        cue_gain: float = 1.0,
         face_target: bool = False,
         goal_panorama: bool = False,
         side_views: bool = False,
@@ -177,7 +180,8 @@ class Speaker(SpeakerNetworks):
         """Say what the networks are told about an item, whose instructions have been taken away."""
         settings = self.settings
         options = {name: settings[name] for name in ("turns", "face_target", "goal_panorama", "side_views", "storey")}
-        return describe_path(item, scenes, self._most_objects(scenes), **options)
+        prompt = describe_path(item, scenes, self._most_objects(scenes), **options)
+        return replace(prompt, cues=prompt.cues * settings.cue_gain)
 
     def prompts(self, items: Sequence[Item], scenes: Scenes) -> list[Prompt]:
         """Give each item's prompt."""

@@ -189,6 +189,13 @@ class VLNModule(LightningModule):
         check_stamp(checkpoint, self.kind)
         self.trained_on = checkpoint[STAMP].get("features", {})
         self.pre_explored = set(checkpoint[STAMP].get("pre_explored", ()))
+        if self._trainer and self.trainer.state.fn == "fit" and checkpoint.get("optimizer_states"):
+            stored, asked = (each.get("optimizer", "adamw") for each in (checkpoint["hyper_parameters"], self.hparams))
+            if stored != asked:
+                raise InputError(
+                    f"The checkpoint was trained with optimizer={stored}, not {asked}. Resume with --ckpt_path alone, "
+                    "or take only its weights with --init_from."
+                )
 
     def save(self, path: PathLike) -> None:
         """Write the weights and settings, without a Trainer, as a checkpoint for :meth:`load_from_checkpoint`."""

@@ -18,6 +18,7 @@ model:
     feature_dropout: 0.4
     text_dropout: 0.2
     aligned_start: true
+    alpha: 0.0 # the contrastive loss gains nothing on captions: see docs/results.md
     history_views: level
     optimizer: muon
     learning_rate: 1.0e-3
