@@ -21,7 +21,7 @@ from vlnkit.agent import Rollout
 from vlnkit.data import Batch
 from vlnkit.files import ObjectStore
 from vlnkit.files.object_features import Objects
-from vlnkit.hardware import default_device, fastest_autocast
+from vlnkit.hardware import default_device, fastest_autocast, fastest_dtype
 from vlnkit.recipes import load_recipe
 
 DEVICE = default_device()

@@ -42,7 +42,7 @@ class Consensus:
             columns: dict[str, int] = {}
             used = [columns.setdefault(phrase, len(columns)) for each in phrases for phrase in each]
             times = np.zeros((len(texts), len(columns)), np.float32)
-            np.add.at(times, (np.arange(len(texts)).repeat([len(each) for each in phrases]), used), 1)
+            np.add.at(times, (np.arange(len(texts)).repeat([len(each) for each in phrases]), np.array(used, int)), 1)
             weights = np.array([self.weights.get(phrase, self.rare) for phrase in columns], np.float32)
             scales = weights / np.linalg.norm(times * weights, axis=1, keepdims=True).clip(min=1e-9)
             similarity += (times.clip(max=1) * scales) @ (times * scales).T  # saying a phrase again earns nothing
