@@ -1,4 +1,4 @@
-# The paper's second and third stages. Without the likelihood term, the generator collapses to a single word.
+# The paper's second and third stages. Without the likelihood term, a generator from scratch collapses.
 extends: speaker-likelihood.yaml
 model:
   generator_steps: 0
