@@ -68,7 +68,9 @@ def run(demo_root, tmp_path_factory):
 
 def test_there_are_recipes_for_each_task_method_and_stage():
     names = {f"{task}-{method}" for task in ("r2r", "reverie", "soon") for method in ("wpcl", "wpcl-vit", "duet")}
-    expected = names | {f"{name}-pretrain" for name in names} | {"r2r-captions", "reverie-captions"}
+    expected = (
+        names | {f"{name}-pretrain" for name in names} | {"r2r-captions", "r2r-captions-loop", "reverie-captions"}
+    )
     assert set(FOLLOWER_RECIPES) == expected
 
 

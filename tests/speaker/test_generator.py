@@ -110,6 +110,7 @@ def test_groups_of_rows_give_the_results_of_one_batch(gan, batch, monkeypatch):
     prompts, tokens = gan.prompts(batch.items, batch.scenes), gan.generator.encode(["go " * n for n in (9, 1, 5, 2, 7)])
     whole = gan.generator(prompts, tokens), gan.discriminator(prompts, tokens)
     monkeypatch.setattr("vlnkit.speaker.reader.POSITIONS_IN_A_GROUP", 30)
+    monkeypatch.setattr("vlnkit.speaker.reader.NUMBERS_IN_A_GROUP", 0)
     assert len([*gan.generator.join(prompts, gan.generator.words(tokens), [5] * 5)]) > 1
     assert_close((gan.generator(prompts, tokens), gan.discriminator(prompts, tokens)), whole, atol=1e-4, rtol=1e-4)
 
