@@ -57,9 +57,10 @@ def time_speaker(data: REVERIEDataModule, checkpoint: str, repeats: int) -> None
         timed("In a new process", jobs)
 
 
-def score_shuffled(data: REVERIEDataModule, checkpoint: str) -> None:
+def score_shuffled(data: REVERIEDataModule, checkpoint: str, greedy: bool) -> None:
     """Score val unseen with each target shown another item's path. ``vlnkit validate`` gives the true paths' score."""
-    gan, scenes, size = InstructionGAN.load_from_checkpoint(checkpoint), data.scenes, data.eval_batch_size
+    gan = InstructionGAN.load_from_checkpoint(checkpoint, **{"candidates": 1} if greedy else {})
+    scenes, size = data.scenes, data.eval_batch_size
     items = shuffle_paths(data.items("val_unseen"))
     firsts = track(range(0, len(items), size), "Speaking")
     with fastest_autocast(gan.device):
@@ -73,13 +74,14 @@ def main() -> None:
     parser.add_argument("job", choices=["time", "shuffle"])
     parser.add_argument("--root", required=True, help="a data root with REVERIE and the captions")
     parser.add_argument("--checkpoint", required=True, help=f"trained with {RECIPE}")
+    parser.add_argument("--greedy", action="store_true", help="shuffle without consensus decoding")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     data = REVERIEDataModule(options.root, **load_recipe(RECIPE)["data"]["init_args"])
     if options.job == "time":
         time_speaker(data, options.checkpoint, options.repeats)
     else:
-        score_shuffled(data, options.checkpoint)
+        score_shuffled(data, options.checkpoint, options.greedy)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# More of the first stage, for as long on a CPU as speaker-adversarial.yaml takes. Give --init_from a trained speaker.
+# More of the first stage, for about as long on a CPU as speaker-adversarial.yaml takes. Give --init_from a trained speaker.
 extends: reverie-speaker-captions
 model:
   generator_steps: 1400
