@@ -28,8 +28,8 @@ from workloads import scripted, write_inputs, write_root
 
 from vlnkit import R2RDataModule, WPCLAgent, WPCLPretrainer
 from vlnkit.data import Batch
-from vlnkit.hardware import PRECISIONS, default_device, fastest_dtype
 from vlnkit.recipes import load_recipe
+from vlnkit.utils.precision import PRECISIONS, default_device, fastest_dtype
 
 RECIPE = load_recipe("r2r-wpcl")
 DEVICE = default_device()

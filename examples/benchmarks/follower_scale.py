@@ -20,9 +20,9 @@ from vlnkit import R2RDataModule, WPCLAgent
 from vlnkit.agent import Rollout
 from vlnkit.data import Batch
 from vlnkit.files import ObjectStore
-from vlnkit.files.object_features import Objects
-from vlnkit.hardware import default_device, fastest_autocast, fastest_dtype
+from vlnkit.files.features.objects import Objects
 from vlnkit.recipes import load_recipe
+from vlnkit.utils.precision import default_device, fastest_autocast, fastest_dtype
 
 DEVICE = default_device()
 SMALL = load_recipe("reverie-captions")["model"]["init_args"] | {"text_model": None}

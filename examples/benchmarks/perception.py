@@ -12,13 +12,13 @@ import torch
 from PIL import Image
 from timing import compare, print_machine
 
-from vlnkit.files.journal import Journal
-from vlnkit.hardware import default_device
+from vlnkit.jobs.journal import Journal
 from vlnkit.perception.image_features import ViewEmbedder
 from vlnkit.perception.images import SKYBOXES, ImageFolder
 from vlnkit.perception.jobs import Job
 from vlnkit.perception.panoramas import Skybox
 from vlnkit.perception.presets import BACKBONES, BackboneChoice
+from vlnkit.utils.precision import default_device
 from vlnkit.world import House, Houses
 from vlnkit.world.geometry import VIEW_SIZE, VIEWS, level_camera
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from timing import command, compare, print_machine, python
 
-from vlnkit.disk import write_json
 from vlnkit.files import DataRoot
 from vlnkit.files.annotations import write_items
 from vlnkit.files.predictions import write_trajectories
 from vlnkit.metrics import score_instructions, score_trajectories
+from vlnkit.utils.writing import write_json
 from vlnkit.world import Item, Trajectory
 from vlnkit.world.episode import episodes_of
 

@@ -14,12 +14,12 @@ from timing import command, compare, print_machine, python
 
 from vlnkit import InstructionGAN, REVERIEDataModule
 from vlnkit.files.annotations import write_items
-from vlnkit.hardware import fastest_autocast
 from vlnkit.metrics import score_instructions
 from vlnkit.metrics.instructions import diversity
-from vlnkit.progress import track
 from vlnkit.recipes import load_recipe
 from vlnkit.speaker import shuffle_paths
+from vlnkit.utils.precision import fastest_autocast
+from vlnkit.utils.progress import track
 
 RECIPE = "reverie-speaker-captions"
 DECODINGS = [

@@ -24,8 +24,8 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from vlnkit import InstructionGAN, REVERIEDataModule
 from vlnkit.data.batch import Batch
 from vlnkit.demo import write_dataset
-from vlnkit.hardware import default_device, fastest_dtype
 from vlnkit.speaker import Prompt
+from vlnkit.utils.precision import default_device, fastest_dtype
 from vlnkit.world import Instruction
 
 SHAPES = {  # vocabulary, width, feed-forward width, layers, heads, key-value heads

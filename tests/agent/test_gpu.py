@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.agent.small import CAPTION_STYLE, assert_backward_repeats_dropout, assert_trains, small_agent, small_data
-from vlnkit.agent import graphs
+from vlnkit.agent.speed import cuda_graphs as graphs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from vlnkit import R2RDataModule, REVERIEDataModule, WPCLAgent
-from vlnkit.agent.duet import convert, flat_state
 from vlnkit.agent.expert import object_labels
+from vlnkit.agent.weights.duet_names import convert, flat_state
 
 
 @pytest.fixture(scope="module", params=["r2r", "reverie"])

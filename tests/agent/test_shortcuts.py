@@ -10,8 +10,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.agent.small import CAPTION_STYLE, assert_backward_repeats_dropout, small_agent, small_data
 from vlnkit import WPCLAgent
-from vlnkit.agent import buckets, context, frozen, graphs, layouts, packing
-from vlnkit.agent.layers import LayerShape, SelfAttention
+from vlnkit.agent import context
+from vlnkit.agent.network import frozen_states as frozen
+from vlnkit.agent.network.layers import LayerShape, SelfAttention
+from vlnkit.agent.speed import buckets, layouts, packing
+from vlnkit.agent.speed import cuda_graphs as graphs
 from vlnkit.world import Instruction
 
 

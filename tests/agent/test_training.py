@@ -8,7 +8,7 @@ from lightning import Callback
 
 from tests.agent.small import CAPTION_STYLE, assert_same_weights, assert_trains, quiet_trainer, small_agent, small_data
 from vlnkit import InputError, WPCLAgent
-from vlnkit.agent import frozen
+from vlnkit.agent.network import frozen_states as frozen
 from vlnkit.training.callbacks import KeepCheckpoints
 
 TERMS = ("loss", "sap", "pid", "og", "pcon")

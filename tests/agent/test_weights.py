@@ -6,7 +6,7 @@ import torch
 
 from tests.agent.small import SIZES, assert_same_weights, quiet_trainer, small_agent, small_data
 from vlnkit import InputError, WPCLAgent, WPCLPretrainer
-from vlnkit.agent.duet import convert, duet_settings, flat_state
+from vlnkit.agent.weights.duet_names import convert, duet_settings, flat_state
 from vlnkit.world import Instruction
 
 

@@ -68,7 +68,7 @@ def run(models, demo_root, tmp_path):
 
 @pytest.fixture(autouse=True)
 def exact(monkeypatch):
-    monkeypatch.setattr("vlnkit.hardware.fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr("vlnkit.utils.precision.fastest_dtype", lambda device: torch.float32)
 
 
 def said(path):

@@ -85,7 +85,7 @@ def test_every_problem_is_reported_at_once(own_root, capsys):
 
 
 def test_a_large_feature_file_is_read_only_if_asked(own_root, capsys, monkeypatch):
-    monkeypatch.setattr("vlnkit.files.survey.QUICK_BYTES", 0)
+    monkeypatch.setattr("vlnkit.download.survey.QUICK_BYTES", 0)
     with h5py.File(own_root / "views.hdf5", "a") as file:
         del file[key := next(iter(file))]
     vlnkit("check", own_root)

@@ -9,8 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.cli.running import refusal, vlnkit
-from vlnkit.files import catalog, downloads
-from vlnkit.files.catalog import Part, Source
+from vlnkit.download import catalog
+from vlnkit.download import fetching as downloads
+from vlnkit.download.catalog import Part, Source
 
 GRAPHS = {"a_graph.json": b"[1]", "b_graph.json": b"[2]"}
 TRAIN, UNHASHED = b'[{"path_id": 1}]', b'[{"path_id": 2}]'

@@ -17,10 +17,10 @@ from lightning import Callback, Trainer
 from tests.agent.small import assert_same_weights, small_agent, small_settings
 from tests.cli.running import refusal, vlnkit
 from vlnkit import InputError, R2RDataModule, WPCLAgent
-from vlnkit.cli.layers import layered_arguments
+from vlnkit.cli.option_order import layered_arguments
 from vlnkit.cli.trained import load_trained
 from vlnkit.files import DataRoot, FeatureStore, ObjectStore
-from vlnkit.files.object_features import Objects
+from vlnkit.files.features.objects import Objects
 from vlnkit.recipes import load_recipe, recipe_names
 
 FOLLOWER_RECIPES = [name for name in recipe_names() if "WPCL" in load_recipe(name)["model"]["class_path"]]

@@ -9,6 +9,7 @@ import pytest
 
 from tests.world.drawn import load, save, save_lines
 from vlnkit import InputError, R2RDataModule, REVERIEDataModule, SOONDataModule
+from vlnkit.data.needs import DataNeeds
 
 MODULES = [R2RDataModule, REVERIEDataModule, SOONDataModule]
 
@@ -16,7 +17,7 @@ MODULES = [R2RDataModule, REVERIEDataModule, SOONDataModule]
 def attached(data, **asked):
     """Give a DataModule the Trainer's view of a module that asks for these things."""
     trainer = {"global_rank": 0, "world_size": 1, "accumulate_grad_batches": 1, "limit_val_batches": 1.0}
-    data.trainer = SimpleNamespace(lightning_module=SimpleNamespace(**asked), **trainer)
+    data.trainer = SimpleNamespace(lightning_module=SimpleNamespace(data_needs=DataNeeds(**asked)), **trainer)
     return data
 
 

@@ -13,9 +13,9 @@ CLAIMS = {
 }
 # As a speaker's samples are under Lightning's default bar.
 MESSAGE_UNDER_A_BAR = """
-import rich.progress, vlnkit.progress
+import rich.progress, vlnkit.utils.progress
 with rich.progress.Progress():
-    vlnkit.progress.say("two\\nlines")
+    vlnkit.utils.progress.say("two\\nlines")
 """
 
 

@@ -3,8 +3,9 @@ import os
 import pytest
 
 from vlnkit import InputError
-from vlnkit.disk import atomic, read_json, read_records, write_json
-from vlnkit.files.cache import cached
+from vlnkit.utils.cache import cached
+from vlnkit.utils.reading import read_json, read_records
+from vlnkit.utils.writing import atomic, write_json
 
 
 @pytest.mark.parametrize("content", [b'[{"a":1},{"a":2}]', b'\xef\xbb\xbf{"a":1}\r\n\r\n{"a":"2"}\r\n'])

@@ -3,7 +3,7 @@ import pytest
 from tests.world.drawn import flat, save
 from vlnkit import InputError
 from vlnkit.files import ObjectLists
-from vlnkit.files.object_lists import normalize_name
+from vlnkit.files.features.lists import normalize_name
 
 PANORAMA = [["Chairs", "a chair", "lamp"], ["chair", "lamps", "wall"], ["lamp"]] + [[]] * 33
 

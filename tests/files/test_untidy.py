@@ -10,12 +10,12 @@ import torch
 
 from tests.world.drawn import connectivity, outline, save
 from vlnkit import InputError
-from vlnkit.disk import write_text
 from vlnkit.files import FeatureStore, ObjectLists
 from vlnkit.files.annotations import read_items
-from vlnkit.files.hdf5 import write_datasets
+from vlnkit.files.features.hdf5 import write_datasets
 from vlnkit.files.predictions import read_trajectories
 from vlnkit.training.checkpoints import write_checkpoint
+from vlnkit.utils.writing import write_text
 from vlnkit.world import House, Instruction, Item, Target, Trajectory
 from vlnkit.world.episode import episodes_of
 

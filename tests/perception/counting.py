@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from vlnkit.files.journal import Journal
+from vlnkit.jobs.journal import Journal
 from vlnkit.perception.jobs import Job
 from vlnkit.world import Houses
 

@@ -28,7 +28,7 @@ def captions(tmp_path):
 
 @pytest.fixture
 def embed(tiny_bert, monkeypatch):
-    monkeypatch.setattr("vlnkit.hardware.fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr("vlnkit.utils.precision.fastest_dtype", lambda device: torch.float32)
     model, tokenizer = AutoModel.from_pretrained(tiny_bert), AutoTokenizer.from_pretrained(tiny_bert)
 
     def embed(text):

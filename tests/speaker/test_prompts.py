@@ -7,8 +7,8 @@ import pytest
 from tests.world.drawn import flat
 from vlnkit import InputError
 from vlnkit.data.scenes import Scenes
-from vlnkit.files.features import FeatureStore
-from vlnkit.files.object_lists import ObjectLists
+from vlnkit.files.features.lists import ObjectLists
+from vlnkit.files.features.views import FeatureStore
 from vlnkit.speaker import describe_path, shuffle_paths
 from vlnkit.speaker.prompts import floor_heights, hide_label, show_label
 from vlnkit.world import Instruction, Item

@@ -3,7 +3,7 @@ import pytest
 
 from tests.world.drawn import flat
 from vlnkit.files import DataRoot
-from vlnkit.viz.floors import floors_of
+from vlnkit.world.floors import floors_of
 
 
 @pytest.mark.parametrize(

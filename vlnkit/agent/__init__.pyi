@@ -1,8 +1,8 @@
 from .context import Context as Context
-from .contrast import partial_info_nce as partial_info_nce
-from .contrast import selection_matrix as selection_matrix
 from .expert import next_on_path as next_on_path
 from .expert import pseudo_demonstrator as pseudo_demonstrator
+from .losses.contrast import partial_info_nce as partial_info_nce
+from .losses.contrast import selection_matrix as selection_matrix
 from .panoramas import Panoramas as Panoramas
 from .pretraining import WPCLPretrainer as WPCLPretrainer
 from .rollout import Rollout as Rollout

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlnkit.agent.layouts import fit_to_device
-from vlnkit.agent.packing import Packing, join_padded, to_tensor
+from vlnkit.agent.speed.layouts import fit_to_device
+from vlnkit.agent.speed.packing import Packing, join_padded, to_tensor
 from vlnkit.agent.steps import STOP, Steps
 from vlnkit.data.batch import Batch
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlnkit.agent.packing import join_padded
+from vlnkit.agent.speed.packing import join_padded
 from vlnkit.agent.steps import START, STOP, Steps
 from vlnkit.world.geometry import VIEW_HEADINGS, angle_features, direction, nearest_view
 from vlnkit.world.house import House, Sightlines

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlnkit.agent.alignment import align_with_text
 from vlnkit.agent.context import Context, Mode, Sightings, Text
-from vlnkit.agent.contrast import PartialContrastModule
 from vlnkit.agent.expert import next_on_path, pseudo_demonstrator
-from vlnkit.agent.graphs import accelerated, is_stock
-from vlnkit.agent.layers import LayerShape
+from vlnkit.agent.losses.contrast import PartialContrastModule
+from vlnkit.agent.network.alignment import align_with_text
+from vlnkit.agent.network.layers import LayerShape
+from vlnkit.agent.network.panorama_encoder import ViewEncoder
+from vlnkit.agent.network.policy import Policy
 from vlnkit.agent.panoramas import Panoramas
-from vlnkit.agent.policy import Policy
 from vlnkit.agent.rollout import Rollout
+from vlnkit.agent.speed.cuda_graphs import accelerated, is_stock
 from vlnkit.agent.steps import Scores, Steps
 from vlnkit.agent.text import BERT, PretrainedTextEncoder, TextEncoder, Vocabulary
-from vlnkit.agent.views import ViewEncoder
 from vlnkit.agent.walker import Walker, walk_then_score
 from vlnkit.data.batch import Batch
 from vlnkit.data.loaders import TrainingLoader

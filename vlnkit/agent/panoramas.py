@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from vlnkit.agent.maps import look_around
-from vlnkit.agent.packing import Packing, join_padded, lengths_to_mask, stack_on, to_tensor
+from vlnkit.agent.speed.packing import Packing, join_padded, lengths_to_mask, stack_on, to_tensor
 from vlnkit.agent.steps import Steps
 from vlnkit.data.batch import Batch
-from vlnkit.files.object_features import Objects
+from vlnkit.files.features.objects import Objects
 from vlnkit.world.geometry import COLUMNS, LEVEL_VIEWS, VIEW_ELEVATIONS, VIEW_HEADINGS, angle_features
 
 ViewLayout = Literal["views", "sectors"]

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from vlnkit.agent.expert import local_labels
-from vlnkit.agent.masking import MaskedRegions, MaskedWords
+from vlnkit.agent.losses.masking import MaskedRegions, MaskedWords
 from vlnkit.agent.rollout import Rollout
 from vlnkit.agent.wpcl import WPCLAgent, summed_cross_entropy
 from vlnkit.data.batch import Batch
+from vlnkit.data.needs import DataNeeds
 from vlnkit.errors import InputError
-from vlnkit.hardware import steady_attention
+from vlnkit.utils.precision import steady_attention
 
 Task = Literal["sap", "mlm", "mrc"]
 
@@ -65,8 +66,8 @@ class WPCLPretrainer(WPCLAgent):
         self.masked_regions = MaskedRegions(self, mask_share, view_classes, object_classes) if "mrc" in tasks else None
 
     @property
-    def passes(self) -> int:
-        return 1
+    def data_needs(self) -> DataNeeds:
+        return DataNeeds(self.feature_size, self.object_feature_size)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

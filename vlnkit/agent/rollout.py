@@ -10,7 +10,7 @@ import torch
 from vlnkit import viz
 from vlnkit.agent.context import Context
 from vlnkit.agent.maps import Maps
-from vlnkit.agent.packing import join_padded
+from vlnkit.agent.speed.packing import join_padded
 from vlnkit.agent.steps import STOP, Scores, Steps
 from vlnkit.data.batch import Batch
 from vlnkit.errors import InputError

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlnkit.agent.packing import join_padded
+from vlnkit.agent.speed.packing import join_padded
 
 STOP, START = 0, 1
 NO_LABEL = -100  # what cross-entropy ignores

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlnkit.agent.frozen import FrozenStates
-from vlnkit.agent.graphs import run_encoder
-from vlnkit.agent.layers import Encoder, LayerShape, initialise
-from vlnkit.agent.packing import Packing, lengths_to_mask, to_tensor
+from vlnkit.agent.network.frozen_states import FrozenStates
+from vlnkit.agent.network.layers import Encoder, LayerShape, initialise
+from vlnkit.agent.speed.cuda_graphs import run_encoder
+from vlnkit.agent.speed.packing import Packing, lengths_to_mask, to_tensor
 from vlnkit.errors import InputError
-from vlnkit.hub import load_model, load_pretrained
 from vlnkit.training.dropout import Dropout
+from vlnkit.utils.hugging_face import load_model, load_pretrained
 from vlnkit.world.episode import Instruction
 
 BERT = "google-bert/bert-base-uncased"  # the vocabulary of the token ids in annotation files

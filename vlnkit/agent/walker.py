@@ -13,7 +13,7 @@ from vlnkit.agent.panoramas import Panoramas
 from vlnkit.agent.rollout import Rollout, replay, walk
 from vlnkit.agent.steps import STOP, Scores, Steps
 from vlnkit.data.batch import Batch
-from vlnkit.hardware import reused_casts
+from vlnkit.utils.precision import reused_casts
 
 if TYPE_CHECKING:
     from vlnkit.agent.navigator import Navigator

@@ -9,28 +9,29 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim import Optimizer
 
-from vlnkit.agent.contrast import (
+from vlnkit.agent.expert import object_labels
+from vlnkit.agent.losses.contrast import (
     PartialContrastModule,
     history_selections,
     object_feature_count,
     partial_info_nce,
     require_object_lists,
 )
-from vlnkit.agent.duet import duet_settings
-from vlnkit.agent.expert import object_labels
 from vlnkit.agent.navigator import PARTS, Navigator
-from vlnkit.agent.packing import Packing, to_tensor
 from vlnkit.agent.rollout import Rollout
+from vlnkit.agent.speed.packing import Packing, to_tensor
 from vlnkit.agent.steps import NO_LABEL
-from vlnkit.agent.weights import Weights
+from vlnkit.agent.weights.duet_names import duet_settings
+from vlnkit.agent.weights.loading import Weights
 from vlnkit.data.batch import Batch
 from vlnkit.data.modules import VLNDataModule
-from vlnkit.disk import PathLike
+from vlnkit.data.needs import DataNeeds
 from vlnkit.errors import InputError
 from vlnkit.files.predictions import write_trajectories
 from vlnkit.metrics.modules import NavigationScores
 from vlnkit.training.checkpoints import read_weights
 from vlnkit.training.muon import OptimizerName, build_optimizer
+from vlnkit.utils.reading import PathLike
 from vlnkit.world.episode import Trajectory
 from vlnkit.world.geometry import LEVEL_VIEWS
 
@@ -107,8 +108,8 @@ class WPCLAgent(Navigator):
         self.pre_explored = set(weights.pre_explored)
 
     @property
-    def passes(self) -> int:
-        return 2
+    def data_needs(self) -> DataNeeds:
+        return DataNeeds(self.feature_size, self.object_feature_size, passes=2)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Give the objective's terms. Training logs each, and sums them by ``loss_weights`` (by default 1).

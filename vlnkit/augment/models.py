@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import torch
 
-from vlnkit.classes import require_class
 from vlnkit.data.modules import R2RDataModule, REVERIEDataModule, SOONDataModule, VLNDataModule
 from vlnkit.data.scenes import Scenes
-from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import VLNModule
+from vlnkit.utils.class_paths import require_class
+from vlnkit.utils.reading import PathLike
 
 DATA_MODULES: dict[Any, Any] = {module.task: module for module in (R2RDataModule, REVERIEDataModule, SOONDataModule)}
 

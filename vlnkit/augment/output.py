@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from vlnkit.disk import PathLike, Stamped, atomic, read_records, write_text
 from vlnkit.errors import InputError
 from vlnkit.files.annotations import item_record
+from vlnkit.utils.reading import PathLike, Stamped, read_records
+from vlnkit.utils.writing import atomic, write_text
 from vlnkit.world.episode import Item
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ from vlnkit.data.modules import VLNDataModule
 from vlnkit.errors import InputError, some
 from vlnkit.files.root import BENCHMARK_SPLITS, DataRoot, require_answers
 from vlnkit.files.soon import SOON_HEADING
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
 from vlnkit.world.episode import Item
 from vlnkit.world.house import House
 from vlnkit.world.target import Target

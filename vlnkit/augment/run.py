@@ -13,12 +13,13 @@ from vlnkit.augment.models import Model, file_digest
 from vlnkit.augment.output import FORMAT_VERSION, Record, read_makers, write_annotations
 from vlnkit.augment.paths import sample_paths
 from vlnkit.augment.stages import MODEL_MADE, Batches, Follow, Judge, Speak, Stage, batched, fingerprint, keep
-from vlnkit.devices import choose_devices
-from vlnkit.disk import PathLike, require_unused
 from vlnkit.errors import InputError
-from vlnkit.files.journal import SETTINGS, Journal
 from vlnkit.files.root import ANNOTATION_SUFFIXES
-from vlnkit.hub import load_pretrained
+from vlnkit.jobs.journal import SETTINGS, Journal
+from vlnkit.jobs.launching import choose_devices
+from vlnkit.utils.hugging_face import load_pretrained
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.reading import PathLike
 from vlnkit.world.episode import Instruction, Item, Task
 
 Filter = Literal["none", "discriminator", "follower", "both"]
@@ -84,7 +85,7 @@ def augment(
         raise InputError(f"--threshold is a probability, above 0 and below 1, not {threshold}.")
     if out.suffix not in ANNOTATION_SUFFIXES or out.is_dir():
         raise InputError(f"Training could not read {out}. Name a file that ends in .json or .jsonl.")
-    require_unused(out)
+    check_output(out)
     hardware = choose_devices(devices, accelerator)
     size, models = batch_size or _fitting_batch_size(hardware[1]), {}
     for kind, path, options in (("speaker", speaker, speaker_data), ("follower", follower, follower_data)):

@@ -16,13 +16,13 @@ from tqdm import tqdm
 from vlnkit.augment.models import Model
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
-from vlnkit.devices import run_on_devices
 from vlnkit.errors import InputError
-from vlnkit.files.journal import Journal
-from vlnkit.hardware import fastest_autocast
+from vlnkit.jobs.journal import Journal
+from vlnkit.jobs.launching import run_on_devices
 from vlnkit.metrics.navigation import score_trajectory
-from vlnkit.progress import say
 from vlnkit.speaker.decoding import Decoding
+from vlnkit.utils.precision import fastest_autocast
+from vlnkit.utils.progress import say
 from vlnkit.world.episode import Item, episodes_of
 
 T = TypeVar("T")

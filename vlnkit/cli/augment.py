@@ -9,8 +9,8 @@ from typing import Any, get_args
 import yaml
 
 from vlnkit.cli.options import add_device_options
+from vlnkit.utils.yaml_files import parse_value
 from vlnkit.world.episode import Task
-from vlnkit.yaml_files import parse_value
 
 STEPS = {
     "spoken": "spoken",

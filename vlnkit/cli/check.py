@@ -5,9 +5,9 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+from vlnkit.download.survey import QUICK_BYTES, Survey
 from vlnkit.errors import InputError, MissingFileError, some
 from vlnkit.files.root import BENCHMARK_SPLITS, DUET_VIEWS, PUBLISHED, DataRoot
-from vlnkit.files.survey import QUICK_BYTES, Survey
 from vlnkit.recipes import load_recipe, recipe_names
 
 TASKS = {f"vlnkit.{task.upper()}DataModule": task for task in BENCHMARK_SPLITS}

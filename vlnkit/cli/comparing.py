@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vlnkit.errors import InputError
 from vlnkit.metrics.comparison import Comparison
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
 
 
 def parse_sides(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
 
 
 def main(arguments: list[str]) -> None:

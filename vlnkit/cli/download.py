@@ -5,10 +5,10 @@ import shlex
 from collections import defaultdict
 from pathlib import Path
 
+from vlnkit.download.catalog import BY_HAND, DATASETS, TERMS, Part, Source
+from vlnkit.download.fetching import TIMEOUT, fetch, is_altered, is_missing
 from vlnkit.errors import InputError
-from vlnkit.files.catalog import BY_HAND, DATASETS, TERMS, Part, Source
-from vlnkit.files.downloads import TIMEOUT, fetch, is_altered, is_missing
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
 
 
 def main(arguments: list[str]) -> None:

@@ -7,22 +7,22 @@ from typing import get_args
 
 from vlnkit.cli.options import source_parser
 from vlnkit.cli.pictures import JOB_OPTIONS, add_job_options, plan_job, refuse_unread
-from vlnkit.disk import require_unused
 from vlnkit.errors import InputError
-from vlnkit.files import hdf5
-from vlnkit.files.features import FeatureStore
-from vlnkit.files.object_features import ObjectStore
+from vlnkit.files.features import hdf5
+from vlnkit.files.features.objects import ObjectStore
+from vlnkit.files.features.store import Store, is_store, stored_kind
+from vlnkit.files.features.views import FeatureStore
 from vlnkit.files.root import DataRoot
-from vlnkit.files.store import Store, is_store, stored_kind
 from vlnkit.perception import caption_features, inputs
 from vlnkit.perception.presets import BACKBONES, LABELLERS, BackboneChoice, LabellerChoice, Output
 from vlnkit.perception.sentences import DEFAULT_ENCODER
+from vlnkit.utils.outputs import check_output
 
 
 def main(arguments: list[str]) -> None:
     options = _parse(arguments)
     root, exported = DataRoot(options.root, "reverie"), options.out.suffix.lower() in hdf5.SUFFIXES
-    require_unused(options.out)
+    check_output(options.out)
     folder = options.out.with_suffix("") if exported else options.out
     store: Store
     if options.backbone:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vlnkit import viz
-from vlnkit.disk import atomic
 from vlnkit.errors import InputError, some
 from vlnkit.files.root import DataRoot
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
+from vlnkit.utils.writing import atomic
 from vlnkit.world.house import House, Houses
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from vlnkit.cli.main import OTHER_COMMANDS
-from vlnkit.disk import require_unused
-from vlnkit.progress import say
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.progress import say
 
 
 def main(arguments: list[str]) -> None:
@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, required=True, help="The checkpoint to write.")
     parser.add_argument("--num-heads", "--num_heads", type=int, help="By default the hidden size / 64.")
     options = parser.parse_args(arguments)
-    require_unused(options.out)
+    check_output(options.out)
 
     from vlnkit.agent.wpcl import WPCLAgent
 

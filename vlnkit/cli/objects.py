@@ -6,15 +6,15 @@ from pathlib import Path
 
 from vlnkit.cli.options import source_parser
 from vlnkit.cli.pictures import JOB_OPTIONS, add_job_options, count, plan_job, refuse_unread
-from vlnkit.disk import require_unused
 from vlnkit.errors import InputError
-from vlnkit.files.object_lists import ObjectLists
+from vlnkit.files.features.lists import ObjectLists
 from vlnkit.files.root import DataRoot
 from vlnkit.perception import inputs
 from vlnkit.perception.answers import answers_path, parse_answers
 from vlnkit.perception.caption_objects import caption_object_lists
 from vlnkit.perception.presets import LABELLER_BATCH, LABELLERS, MAX_TOKENS, LabellerChoice
-from vlnkit.progress import say
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.progress import say
 
 NAMES_SHOWN = 10
 EVERYWHERE = 0.5  # a name in this share of the views makes a quarter of all pairs positive by itself
@@ -72,7 +72,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 def _ask_model(options: argparse.Namespace, root: DataRoot) -> Path:
     """Write the raw answers beside the lists, and give their file."""
-    require_unused(options.out)
+    check_output(options.out)
     if (answers := answers_path(options.out)).exists():
         raise InputError(
             f"{answers} exists. Make lists from it with `vlnkit objects {answers} --out FILE`, or delete it."

@@ -45,6 +45,11 @@ def source_parser(command: str, description: str | None, source_help: str) -> ar
     return parser
 
 
+def add_overwrite_option(parser: Any) -> None:
+    """Add the option with which every command that writes may replace what is there."""
+    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+
+
 def add_device_options(group: Any) -> None:
     """Add the options that share a long job among devices."""
     group.add_argument("--devices", type=int, metavar="N", help="GPUs (default: all), or processes on a CPU")

@@ -4,9 +4,10 @@ import argparse
 import shlex
 from pathlib import Path
 
-from vlnkit.disk import require_unused, write_text
-from vlnkit.progress import say
 from vlnkit.recipes import recipe_names, recipe_summary, recipe_text
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.progress import say
+from vlnkit.utils.writing import write_text
 
 
 def main(arguments: list[str]) -> None:
@@ -24,6 +25,6 @@ def main(arguments: list[str]) -> None:
     elif options.out is None:
         print(recipe_text(options.name), end="")
     else:
-        require_unused(options.out)
+        check_output(options.out)
         write_text(options.out, recipe_text(options.name))
         say(f"Wrote {options.out}. Run it with `vlnkit fit --config {shlex.quote(str(options.out))} --data.root DIR`.")

@@ -9,7 +9,7 @@ from vlnkit.files.predictions import read_trajectories, write_trajectories
 from vlnkit.files.root import require_answers
 from vlnkit.metrics.comparison import compare_trajectories
 from vlnkit.metrics.navigation import SplLength, score_trajectories
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
 from vlnkit.world.episode import Episode, Trajectory, episodes_of
 
 

@@ -12,7 +12,7 @@ from vlnkit.files.captions import caption_files
 from vlnkit.files.predictions import read_trajectories
 from vlnkit.files.root import DataRoot
 from vlnkit.metrics.navigation import SplLength, score_trajectory
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
 from vlnkit.viz.report import Report
 from vlnkit.viz.sights import PICTURE_LIMIT, SMALL_VIEW, Camera
 from vlnkit.world.episode import episodes_of

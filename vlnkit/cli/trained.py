@@ -2,12 +2,12 @@
 
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from vlnkit.classes import find_class, require_class
 from vlnkit.data.modules import VLNDataModule
-from vlnkit.disk import PathLike
-from vlnkit.hardware import default_device
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import VLNModule
+from vlnkit.utils.class_paths import find_class, require_class
+from vlnkit.utils.precision import default_device
+from vlnkit.utils.reading import PathLike
 
 Module = TypeVar("Module", bound=VLNModule)
 

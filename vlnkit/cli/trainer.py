@@ -14,16 +14,16 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from vlnkit.classes import import_from_working_folder
-from vlnkit.cli.layers import layered_arguments
 from vlnkit.cli.main import TRAINER_COMMANDS
+from vlnkit.cli.option_order import layered_arguments
 from vlnkit.data.modules import VLNDataModule
 from vlnkit.errors import InputError
 from vlnkit.files.root import require_root
-from vlnkit.hardware import PRECISIONS, default_device, fastest_dtype
 from vlnkit.recipes import recipe_names
 from vlnkit.training.callbacks import EpochProgress, KeepCheckpoints, KeepOptions, ReportScores, WritePredictions
 from vlnkit.training.module import VLNModule
+from vlnkit.utils.class_paths import import_from_working_folder
+from vlnkit.utils.precision import PRECISIONS, default_device, fastest_dtype
 
 # Lightning's remarks that do not apply: our loaders resume exactly, and frozen models are meant to be in eval mode.
 NOT_FOR_OUR_USERS = (

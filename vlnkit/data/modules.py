@@ -13,10 +13,11 @@ from lightning import LightningDataModule
 
 from vlnkit.data.batch import Batch
 from vlnkit.data.loaders import EvaluationLoader, Source, TrainingLoader
+from vlnkit.data.needs import DataNeeds
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
+from vlnkit.files.features.store import Store
 from vlnkit.files.root import DUET_VIEWS, DataRoot, require_answers, require_instructions
-from vlnkit.files.store import Store
 from vlnkit.perception import inputs
 from vlnkit.perception.sentences import DEFAULT_ENCODER
 from vlnkit.world.episode import Episode, Item, Task, episodes_of
@@ -139,6 +140,10 @@ class VLNDataModule(LightningDataModule):
         """Name the split and the extra files to train on."""
         return [self.train_split, *map(str, self.extra_annotations)]
 
+    def pre_explored_houses(self) -> set[str]:
+        """Name the held-out houses that training visits."""
+        return {item.scan for split in self.training_splits() for item in self.items(split) if item.pre_explored}
+
     def validation_splits(self) -> Sequence[str]:
         """Name the splits to validate on."""
         if self.val_splits is not None:
@@ -160,12 +165,12 @@ class VLNDataModule(LightningDataModule):
             if stage != "predict":
                 require_answers(items, split)
         for split in self.splits(stage):
-            self._usable_items(split, per_item=self._asked("describes_items", True))
+            self._usable_items(split, per_item=self._needs.describes_items or self.trainer is None)
 
     def train_dataloader(self) -> TrainingLoader:
         main = self.batch(self.train_split)
         if self.mirror:
-            if self._asked("describes_items", False):
+            if self._needs.describes_items:
                 raise InputError("Only the follower can train on mirrored episodes. Turn mirror off.")
             main = replace(main, episodes=[*main.episodes, *map(mirror, main.episodes)])
         extra = [episode for name in self.extra_annotations for episode in self.batch(str(name)).episodes]
@@ -174,8 +179,8 @@ class VLNDataModule(LightningDataModule):
             replace(main, episodes=[], most_objects=self.most_objects),
             Source(main.episodes),
             Source(extra, share) if extra else None,
-            (lambda episode, _: episode) if self._asked("describes_items", False) else self.vary,
-            self.batch_size * self._asked("passes", 1),
+            (lambda episode, _: episode) if self._needs.describes_items else self.vary,
+            self.batch_size * self._needs.passes,
             int(os.environ.get("PL_GLOBAL_SEED", 0)) if self.seed is None else self.seed,
             *self._shard(),
             window=self.trainer.accumulate_grad_batches if self.trainer else 1,
@@ -199,7 +204,7 @@ class VLNDataModule(LightningDataModule):
         return items
 
     def _evaluation_loader(self, split: str) -> EvaluationLoader:
-        whole = self.batch(split, per_item=self._asked("describes_items", False))
+        whole = self.batch(split, per_item=self._needs.describes_items)
         # Episodes that start together share a batch, and so the work of encoding the panoramas that they pass.
         whole.episodes.sort(key=lambda episode: (episode.item.scan, episode.item.path[0]))
         return EvaluationLoader(whole, self.eval_batch_size, *self._shard())
@@ -209,7 +214,7 @@ class VLNDataModule(LightningDataModule):
 
     def _fitting_size(self, setting: str, store: Store, logits: Collection[int]) -> int | None:
         """Give the width that the model reads, unless that would drop columns which may not be class logits."""
-        size = self._asked(setting, None)
+        size = getattr(self._needs, setting)
         if size and store.width - size not in logits:
             cut = f", or on the DataModule to read only the first {size} columns" if size < store.width else ""
             raise InputError(
@@ -218,9 +223,9 @@ class VLNDataModule(LightningDataModule):
             )
         return size
 
-    def _asked(self, name: str, default: Any) -> Any:
-        """Give what the module asks of its data."""
-        return getattr(self.trainer.lightning_module if self.trainer else self._module, name, default)
+    @property
+    def _needs(self) -> DataNeeds:
+        return getattr(self.trainer.lightning_module if self.trainer else self._module, "data_needs", DataNeeds())
 
 
 class R2RDataModule(VLNDataModule):

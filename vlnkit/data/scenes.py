@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from vlnkit.errors import InputError
-from vlnkit.files.features import FeatureStore
-from vlnkit.files.object_features import Objects, ObjectStore
-from vlnkit.files.object_lists import ObjectLists
-from vlnkit.files.store import Store
+from vlnkit.files.features.lists import ObjectLists
+from vlnkit.files.features.objects import Objects, ObjectStore
+from vlnkit.files.features.store import Store
+from vlnkit.files.features.views import FeatureStore
 from vlnkit.world.house import House
 
 

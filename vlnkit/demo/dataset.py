@@ -9,8 +9,10 @@ import numpy as np
 
 from vlnkit.demo import routes, sights
 from vlnkit.demo.homes import Home, generate_home
-from vlnkit.disk import PathLike, atomic, require_unused, write_json, write_text
-from vlnkit.files.object_lists import ObjectLists
+from vlnkit.files.features.lists import ObjectLists
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.reading import PathLike
+from vlnkit.utils.writing import atomic, write_json, write_text
 from vlnkit.world.house import SUFFIX
 
 SOON_SPLITS = {"val_seen": "val_unseen_instrs", "val_unseen": "val_unseen_house"}
@@ -48,7 +50,7 @@ def write_dataset(
         logits: Columns that follow the features in every file, where DUET's have class logits.
         seed: The same seed gives the same data.
     """
-    require_unused(root)
+    check_output(root)
     random = np.random.default_rng(seed)
     homes = [generate_home(f"house{number:03}", grid, random) for number in range(train_houses + 2 * unseen_houses)]
     splits: dict[str, list[routes.Route]] = {"train": [], "val_seen": [], "val_unseen": [], "test": []}

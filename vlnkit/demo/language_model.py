@@ -7,7 +7,9 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from vlnkit.disk import PathLike, atomic, require_unused
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.reading import PathLike
+from vlnkit.utils.writing import atomic
 
 BOS, EOS = "<s>", "</s>"
 
@@ -27,7 +29,7 @@ def write_tiny_llama(
     Like Llama's, the tokenizer can write any text, puts BOS first and has no padding token. It has at most
     ``vocab_size`` entries, of which the first 258 are BOS, EOS and the bytes.
     """
-    require_unused(folder)
+    check_output(folder)
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()

@@ -7,10 +7,11 @@ from typing import Any
 from vlnkit.data import R2RDataModule
 from vlnkit.demo import loop, training
 from vlnkit.demo.dataset import ROOM_NAMES, write_dataset
-from vlnkit.disk import PathLike, read_json, write_json
 from vlnkit.files import FeatureStore
 from vlnkit.metrics import score_trajectory
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
+from vlnkit.utils.reading import PathLike, read_json
+from vlnkit.utils.writing import write_json
 from vlnkit.viz import Report
 
 METRICS, REPORT = "metrics.json", "report.html"

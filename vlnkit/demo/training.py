@@ -9,10 +9,10 @@ from lightning import Callback, Trainer
 from vlnkit.agent import WPCLAgent
 from vlnkit.data import R2RDataModule
 from vlnkit.demo.language_model import write_tiny_llama
-from vlnkit.disk import read_text
-from vlnkit.progress import track
 from vlnkit.speaker import InstructionGAN
 from vlnkit.training.module import VLNModule
+from vlnkit.utils.progress import track
+from vlnkit.utils.reading import read_text
 
 AGENT_STEPS, FURTHER_STEPS = 240, 40
 

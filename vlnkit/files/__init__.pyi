@@ -1,4 +1,4 @@
-from .features import FeatureStore as FeatureStore
-from .object_features import ObjectStore as ObjectStore
-from .object_lists import ObjectLists as ObjectLists
+from .features.lists import ObjectLists as ObjectLists
+from .features.objects import ObjectStore as ObjectStore
+from .features.views import FeatureStore as FeatureStore
 from .root import DataRoot as DataRoot

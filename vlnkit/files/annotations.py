@@ -10,10 +10,11 @@ from typing import Annotated, Any
 
 import msgspec
 
-from vlnkit.bulk import in_bulk
-from vlnkit.disk import PathLike, decode_json, read_records, write_json
 from vlnkit.errors import MOST_PROBLEMS, InputError, raise_together, some
 from vlnkit.files.soon import SOON_HEADING, BoxRecord, Label, box_records, read_target
+from vlnkit.utils.garbage_collection import in_bulk
+from vlnkit.utils.reading import PathLike, decode_json, read_records
+from vlnkit.utils.writing import write_json
 from vlnkit.world.episode import MOST_STEPS, Instruction, Item, Task
 from vlnkit.world.target import Target
 

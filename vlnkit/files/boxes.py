@@ -7,8 +7,8 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from vlnkit.disk import read_json
 from vlnkit.errors import InputError, MissingFileError, download_advice
+from vlnkit.utils.reading import read_json
 from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH, VIEWS, pixel_direction
 from vlnkit.world.house import House
 from vlnkit.world.target import Target

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import msgspec
 
-from vlnkit.disk import read_json
 from vlnkit.errors import InputError, download_advice
+from vlnkit.utils.reading import read_json
 from vlnkit.world.geometry import VIEWS
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
-from vlnkit.disk import PathLike, read_text
 from vlnkit.errors import InputError, some
+from vlnkit.utils.reading import PathLike, read_text
+from vlnkit.utils.yaml_files import MOST_BYTES, read_nodes
 from vlnkit.world.geometry import level_camera
 from vlnkit.world.house import House
-from vlnkit.yaml_files import MOST_BYTES, read_nodes
 
 REQUIRED = ("x", "y", "heading")
 FIELDS = (*REQUIRED, "z", "links")

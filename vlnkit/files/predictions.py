@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
-from vlnkit.disk import PathLike, read_records, write_json
 from vlnkit.errors import InputError, some
 from vlnkit.files.annotations import Id, number_or_text
+from vlnkit.utils.reading import PathLike, read_records
+from vlnkit.utils.writing import write_json
 from vlnkit.world.episode import Decision, Episode, Trajectory
 from vlnkit.world.geometry import VIEW_ELEVATIONS, VIEW_HEADINGS, wrap
 from vlnkit.world.house import Houses

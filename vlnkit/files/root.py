@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from vlnkit.bulk import in_bulk
-from vlnkit.disk import PathLike
 from vlnkit.errors import InputError, MissingFileError, download_advice, raise_together, some
 from vlnkit.files.annotations import read_items
 from vlnkit.files.boxes import Boxes
+from vlnkit.utils.garbage_collection import in_bulk
+from vlnkit.utils.reading import PathLike
 from vlnkit.world.episode import Item, Task
 from vlnkit.world.house import Houses
 

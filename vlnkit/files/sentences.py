@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from vlnkit.disk import PathLike, read_text
 from vlnkit.errors import InputError
 from vlnkit.files.annotations import read_items
 from vlnkit.files.predictions import check_ids
+from vlnkit.utils.reading import PathLike, read_text
 from vlnkit.world.episode import Item
 
 

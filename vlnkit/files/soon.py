@@ -49,7 +49,7 @@ def read_target(records: list[BoxRecord]) -> Target | None:
 
 
 def box_records(item: Item) -> list[BoxRecord]:
-    """Give the records from which :func:`read_target` makes this item's target."""
+    """Give the records from which ``read_target`` makes this item's target."""
     target = item.target or Target()
     records = []
     for viewpoint, box in target.boxes.items():

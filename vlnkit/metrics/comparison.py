@@ -35,7 +35,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each score's :class:`Difference`, over ``episodes`` of which ``pre_explored`` are marked in some run."""
+    """Each score's ``Difference``, over ``episodes`` of which ``pre_explored`` are marked in some run."""
 
     episodes: int
     scores: dict[str, Difference]

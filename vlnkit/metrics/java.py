@@ -14,10 +14,11 @@ from urllib.parse import quote
 import msgspec
 from pycocoevalcap.meteor import meteor as wrapper
 
-from vlnkit.disk import atomic, read_json, write_json
 from vlnkit.errors import InputError
-from vlnkit.files.cache import cache_folder
-from vlnkit.progress import say
+from vlnkit.utils.cache import cache_folder
+from vlnkit.utils.progress import say
+from vlnkit.utils.reading import read_json
+from vlnkit.utils.writing import atomic, write_json
 
 Corpus = dict[int, list[str]]
 

@@ -16,7 +16,7 @@ from vlnkit.world.house import House
 
 
 class NavigationScores(Metric):
-    """The means of :func:`~vlnkit.metrics.score_trajectory`, and counts of ``episodes`` and any ``pre_explored``."""
+    """The means of ``score_trajectory``, and counts of ``episodes`` and any ``pre_explored``."""
 
     full_state_update = False
     totals: Tensor
@@ -49,7 +49,7 @@ class NavigationScores(Metric):
 
 
 class InstructionScores(Metric):
-    """:func:`~vlnkit.metrics.score_instructions` over everything added, with the sentences' diversity."""
+    """``score_instructions`` over everything added, with the sentences' diversity."""
 
     full_state_update = False
     lines: list[Tensor]

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from vlnkit.errors import InputError, some
-from vlnkit.progress import say
+from vlnkit.utils.progress import say
 from vlnkit.world.episode import Episode, Task, Trajectory
 from vlnkit.world.house import House
 
@@ -77,7 +77,7 @@ def score_trajectories(
     houses: Mapping[str, House],
     spl_length: SplLength = "shortest",
 ) -> dict[str, float]:
-    """Average :func:`score_trajectory` over trajectories, each matched to its episode by id.
+    """Average ``score_trajectory`` over trajectories, each matched to its episode by id.
 
     If any are marked ``pre_explored``, that key gives their number, and a message says what it means.
     """

@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
-from vlnkit.disk import PathLike, Stamped, atomic, decode_json
 from vlnkit.errors import InputError, check_format
-from vlnkit.files.object_lists import ObjectLists, normalize_name
+from vlnkit.files.features.lists import ObjectLists, normalize_name
 from vlnkit.perception.parsing import parse_answer
+from vlnkit.utils.reading import PathLike, Stamped, decode_json
+from vlnkit.utils.writing import atomic
 
 FORMAT_VERSION = 1
 KIND = "file of raw answers"

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torchvision import transforms
 from torchvision.transforms import v2
 
-from vlnkit.disk import read_json
 from vlnkit.errors import InputError
-from vlnkit.hardware import fastest_dtype
-from vlnkit.hub import load_incomplete, load_model, load_pretrained
 from vlnkit.perception.presets import BackboneChoice, portable_name
+from vlnkit.utils.hugging_face import load_incomplete, load_model, load_pretrained
+from vlnkit.utils.precision import fastest_dtype
+from vlnkit.utils.reading import read_json
 
 # What an image processor does to pixels. Its other settings come and go with the version of transformers.
 PROCESSING = ("size", "crop_size", "crop_pct", "resample", "rescale_factor", "image_mean", "image_std")

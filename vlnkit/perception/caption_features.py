@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from vlnkit.disk import PathLike, require_unused
 from vlnkit.files.boxes import Boxes, ViewBox, largest_first
 from vlnkit.files.captions import CaptionedView, caption_files, read_captions
-from vlnkit.files.features import FeatureStore
-from vlnkit.files.object_features import Objects, ObjectStore
+from vlnkit.files.features.objects import Objects, ObjectStore
+from vlnkit.files.features.views import FeatureStore
 from vlnkit.perception.sentences import DEFAULT_ENCODER, embed_sentences
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.reading import PathLike
 from vlnkit.world.geometry import VIEWS
 
 LEAST_OVERLAP = 0.2  # intersection over union at which a detection is taken to show an object
@@ -19,7 +20,7 @@ MOST_DETECTIONS = 3
 
 def write_view_features(captions: Path, out: PathLike, encoder: str = DEFAULT_ENCODER) -> FeatureStore:
     """Embed every view's caption into a store."""
-    require_unused(out)
+    check_output(out)
     rows: dict[str, int] = {}  # most captions recur, and are embedded once
     panoramas = {
         f"{file.stem}_{viewpoint}": [rows.setdefault(view.global_cap, len(rows)) for view in views]
@@ -35,9 +36,9 @@ def write_object_features(captions: Path, boxes: Boxes, out: PathLike, encoder: 
     """Describe each REVERIE object by its box and by the detections that overlap it. Its name is never read.
 
     A row is the mean embedding of the best detections' captions, weighted by overlap (zero if none overlaps),
-    followed by the eight numbers of :func:`_geometry`.
+    followed by the eight numbers of ``_geometry``.
     """
-    require_unused(out)
+    check_output(out)
     rows: dict[str, int] = {}
     described = {}
     for file in caption_files(captions):

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from vlnkit.files.captions import caption_files, read_captions
-from vlnkit.files.object_lists import ObjectLists, normalize_name
+from vlnkit.files.features.lists import ObjectLists, normalize_name
 
 
 def _words(text: str) -> frozenset[str]:

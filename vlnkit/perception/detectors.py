@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from vlnkit.hub import load_model, load_pretrained
 from vlnkit.perception.answers import Answer
 from vlnkit.perception.presets import LABELLER_BATCH, LabellerChoice, portable_name
+from vlnkit.utils.hugging_face import load_model, load_pretrained
 
 LEAST_CONFIDENCE = 0.05  # of the detections that raw answers keep
 UNUSED_WEIGHTS = ("model.pixel_level_module.encoder.swin.layernorm.",)  # Mask2Former reads the stages before it

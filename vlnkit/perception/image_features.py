@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
-from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
 from vlnkit.files.boxes import Boxes, ViewBox, largest_first
-from vlnkit.files.features import FeatureStore
-from vlnkit.files.object_features import Objects, ObjectStore
+from vlnkit.files.features.objects import Objects, ObjectStore
+from vlnkit.files.features.views import FeatureStore
 from vlnkit.perception.backbones import load_backbone
 from vlnkit.perception.detectors import Detection, Detector
 from vlnkit.perception.jobs import Job, Place
 from vlnkit.perception.presets import LABELLER_BATCH, BackboneChoice, LabellerChoice
+from vlnkit.utils.reading import PathLike
 from vlnkit.world.geometry import FOCAL_LENGTH, VIEW_HEIGHT, VIEW_WIDTH, VIEWS, wrap
 
 CROPS_AVERAGED = 3

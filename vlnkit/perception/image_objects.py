@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
-from vlnkit.hub import load_pretrained
 from vlnkit.perception.answers import Answer, write_answers
 from vlnkit.perception.detectors import Detector, Segmenter
 from vlnkit.perception.image_text import ImageTextModel
 from vlnkit.perception.jobs import Job
 from vlnkit.perception.presets import LABELLER_BATCH, LabellerChoice
+from vlnkit.utils.hugging_face import load_pretrained
+from vlnkit.utils.reading import PathLike
 
 
 def load_labeller(
@@ -38,6 +38,6 @@ def load_labeller(
 
 
 def write_raw_answers(job: Job, choice: LabellerChoice, out: PathLike, **settings: Any) -> None:
-    """Show every view to a model, and write what it says. ``settings`` are those of :func:`load_labeller`."""
+    """Show every view to a model, and write what it says. ``settings`` are those of ``load_labeller``."""
     with job.completed(partial(load_labeller, choice, **settings), out) as journal:
         write_answers(out, journal.results(job.places, list[Answer]), journal.source)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from vlnkit.errors import InputError
-from vlnkit.hardware import fastest_dtype
-from vlnkit.hub import load_model, load_nf4_model, load_pretrained
 from vlnkit.perception.answers import Answer
 from vlnkit.perception.presets import LABELLER_BATCH, MAX_TOKENS, LabellerChoice, portable_name
+from vlnkit.utils.hugging_face import load_model, load_nf4_model, load_pretrained
+from vlnkit.utils.precision import fastest_dtype
 
 # WPCL, section III-A.
 PROMPT = (

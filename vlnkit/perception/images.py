@@ -13,9 +13,9 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from vlnkit.disk import PathLike
 from vlnkit.errors import InputError, MissingFileError, some
 from vlnkit.perception.panoramas import Equirectangular, Panorama, ReadyViews, Skybox
+from vlnkit.utils.reading import PathLike
 from vlnkit.world.geometry import VIEW_SIZE, VIEWS, Size
 from vlnkit.world.house import House
 
@@ -36,7 +36,7 @@ def skybox_views(
     """Give a viewpoint's views as uint8 RGB ``[36, 3, height, width]``.
 
     Args:
-        scans_dir: A folder for each house, in any layout that :class:`ImageFolder` reads.
+        scans_dir: A folder for each house, in any layout that ``ImageFolder`` reads.
         house: Its poses say which way each panorama faces.
         viewpoint_id: Where to look from.
         size: Width and height. The vertical field of view is always 60 degrees.

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
-from vlnkit.files.cache import cached
-from vlnkit.files.features import FeatureStore
-from vlnkit.files.journal import Journal
-from vlnkit.files.object_features import ObjectStore
-from vlnkit.files.object_lists import ObjectLists
+from vlnkit.files.features.lists import ObjectLists
+from vlnkit.files.features.objects import ObjectStore
+from vlnkit.files.features.store import is_store
+from vlnkit.files.features.views import FeatureStore
 from vlnkit.files.root import DataRoot
-from vlnkit.files.store import is_store
+from vlnkit.jobs.journal import Journal
 from vlnkit.perception.answers import answers_path
 from vlnkit.perception.caption_features import write_object_features, write_view_features
 from vlnkit.perception.caption_objects import caption_object_lists
+from vlnkit.utils.cache import cached
+from vlnkit.utils.reading import PathLike
 
 METHOD_VERSION = 1  # raise it when captions would give other results, so that old caches are not reused
 DETECTIONS = ":detections"

@@ -13,13 +13,14 @@ from lightning.fabric import Fabric
 from torch import Tensor
 from tqdm import tqdm
 
-from vlnkit.devices import choose_devices, run_on_devices
-from vlnkit.disk import PathLike, require_unused
 from vlnkit.errors import InputError, MissingFileError, some
-from vlnkit.files.journal import Journal
+from vlnkit.jobs.journal import Journal
+from vlnkit.jobs.launching import choose_devices, run_on_devices
 from vlnkit.perception.images import ImageFolder
 from vlnkit.perception.panoramas import Panorama, ReadyViews
-from vlnkit.progress import say
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.progress import say
+from vlnkit.utils.reading import PathLike
 from vlnkit.world.geometry import VIEW_SIZE, Size
 from vlnkit.world.house import Houses
 
@@ -84,7 +85,7 @@ class Job:
     @contextmanager
     def completed(self, build: Callable[[torch.device], Worker], out: PathLike) -> Iterator[Journal]:
         """Run the job for a new output, and yield its full journal, which goes once the block has written ``out``."""
-        require_unused(out)
+        check_output(out)
         self.run(build, journal := Journal(out))
         yield journal
         journal.discard()

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from vlnkit.files.object_lists import normalize_name
+from vlnkit.files.features.lists import normalize_name
 
 MOST_WORDS = 4  # anything longer is a remark
 

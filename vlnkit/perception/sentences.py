@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlnkit.hub import load_model, load_pretrained
-from vlnkit.progress import track
+from vlnkit.utils.hugging_face import load_model, load_pretrained
+from vlnkit.utils.progress import track
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH_TOKENS = 2048
@@ -17,7 +17,7 @@ def embed_sentences(sentences: Sequence[str], encoder: str) -> np.ndarray:
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    from vlnkit.hardware import default_device, fastest_dtype
+    from vlnkit.utils.precision import default_device, fastest_dtype
 
     device = default_device()
     model = load_model(AutoModel, encoder, dtype=fastest_dtype(device)).to(device)

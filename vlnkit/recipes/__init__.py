@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
-from vlnkit.disk import read_text
 from vlnkit.errors import InputError, MissingFileError
-from vlnkit.yaml_files import read_yaml
+from vlnkit.utils.reading import read_text
+from vlnkit.utils.yaml_files import read_yaml
 
 FOLDER = Path(__file__).parent
+GROUPS = ("captions", "papers")  # their recipes go by their bare names, and the others as parts/<name>
 CLASS_KEYS = ("class_path", "init_args", "dict_kwargs")
 MOST_FILES = 100
 Options = dict[str, Any]
@@ -21,7 +22,7 @@ Options = dict[str, Any]
 
 def recipe_names() -> list[str]:
     """List the shipped recipes."""
-    return sorted(path.stem for path in FOLDER.glob("*.yaml"))
+    return sorted(path.stem for path in FOLDER.glob("*/*.yaml") if path.parent.name in GROUPS)
 
 
 def load_recipe(name: str) -> Options:
@@ -73,7 +74,8 @@ def _layers(name: str) -> list[tuple[Path, Options]]:
 
 
 def _find(name: str, beside: Path) -> Path:
-    places = [beside / Path(name).expanduser(), FOLDER / f"{name.removesuffix('.yaml')}.yaml"]
+    shipped = (FOLDER / group / f"{name.removesuffix('.yaml')}.yaml" for group in (*GROUPS, ""))
+    places = [beside / Path(name).expanduser(), *shipped]
     if found := next((place for place in places if place.is_file()), None):
         return found.resolve()
     raise MissingFileError(f"{name} is neither a file nor a shipped recipe: {', '.join(recipe_names())}.")

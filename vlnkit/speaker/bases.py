@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.hub import cached_file, extract_commit_hash
 
 from vlnkit.errors import InputError
-from vlnkit.hardware import default_device, fastest_dtype
-from vlnkit.hub import load_model, load_nf4_model, load_pretrained
+from vlnkit.utils.hugging_face import load_model, load_nf4_model, load_pretrained
+from vlnkit.utils.precision import default_device, fastest_dtype
 
 Quantization = Literal["nf4"] | None
 BaseDtype = Literal["auto", "float32", "bfloat16", "float16"]

@@ -27,7 +27,7 @@ class Consensus:
     """Measures agreement much as CIDEr does: shared phrases count by their rarity, and unequal lengths count against.
 
     Args:
-        shares: From :func:`common_phrases`. If it is empty, all phrases weigh the same.
+        shares: From ``common_phrases``. If it is empty, all phrases weigh the same.
     """
 
     def __init__(self, shares: Mapping[str, float]) -> None:

@@ -19,7 +19,7 @@ KEPT_SHARE = 0.85  # dropping finished rows copies the cache, so it waits until 
 
 @dataclass(frozen=True)
 class Decoding:
-    """How instructions are chosen. :class:`~vlnkit.speaker.Speaker` explains the fields."""
+    """How instructions are chosen. ``Speaker`` explains the fields."""
 
     instructions_per_path: int = 1
     beams: int = 1

@@ -54,7 +54,7 @@ class Discriminator(PathReader):
     def embed(self, tokens: Tensor, one_hot: Tensor | None = None) -> Tensor:
         """Give fp32 vectors for the generator's ids, ``[batch, tokens, width]``.
 
-        ``one_hot``, from :meth:`Generator.relax`, leaves their values as they are and receives their gradient.
+        ``one_hot``, from ``Generator.relax``, leaves their values as they are and receives their gradient.
         """
         vectors = (self.words(tokens) if self.bridge is None else self.bridge[tokens]).float()
         if one_hot is None:

@@ -10,7 +10,6 @@ from torch.nn import functional
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
-from vlnkit.hardware import steady_attention
 from vlnkit.metrics.instructions import diversity
 from vlnkit.speaker.bases import memory_advice, share_base
 from vlnkit.speaker.discriminator import Discriminator
@@ -21,6 +20,7 @@ from vlnkit.speaker.reader import evaluating
 from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.speaker.stages import Stage, Stages
 from vlnkit.training.muon import OptimizerName, build_optimizer
+from vlnkit.utils.precision import steady_attention
 from vlnkit.world.episode import Item
 
 DISCRIMINATOR = "discriminator."

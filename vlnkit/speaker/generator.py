@@ -13,12 +13,12 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
-from vlnkit.hardware import rounded_count
 from vlnkit.speaker.consensus import Consensus
 from vlnkit.speaker.decoding import Decoding, continue_prompts
 from vlnkit.speaker.gumbel import straight_through
 from vlnkit.speaker.prompts import Prompt
 from vlnkit.speaker.reader import PathReader, encode, evaluating, spoken
+from vlnkit.utils.precision import rounded_count
 
 
 class Generator(PathReader):

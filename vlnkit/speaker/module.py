@@ -10,13 +10,12 @@ from torchmetrics import Metric
 
 from vlnkit.data.batch import Batch
 from vlnkit.data.modules import VLNDataModule
+from vlnkit.data.needs import DataNeeds
 from vlnkit.data.scenes import Scenes
-from vlnkit.disk import PathLike, write_json
 from vlnkit.errors import InputError
 from vlnkit.files.annotations import write_items
 from vlnkit.metrics.instructions import DEFAULT_METRICS, check_metrics
 from vlnkit.metrics.modules import InstructionScores
-from vlnkit.progress import say
 from vlnkit.speaker import scratch
 from vlnkit.speaker.bases import BaseDtype, Quantization, memory_advice
 from vlnkit.speaker.consensus import common_phrases
@@ -24,6 +23,9 @@ from vlnkit.speaker.decoding import Decoding
 from vlnkit.speaker.networks import SpeakerNetworks
 from vlnkit.speaker.prompts import Prompt, describe_path, hide_label, show_label
 from vlnkit.speaker.scratch import SCRATCH
+from vlnkit.utils.progress import say
+from vlnkit.utils.reading import PathLike
+from vlnkit.utils.writing import write_json
 from vlnkit.world.episode import Instruction, Item
 from vlnkit.world.target import Target
 
@@ -40,7 +42,7 @@ class Description(NamedTuple):
 
 
 class Speaker(SpeakerNetworks):
-    """Writes instructions for paths. :class:`~vlnkit.InstructionGAN` adds its training.
+    """Writes instructions for paths. ``InstructionGAN`` adds its training.
 
     Args:
         generator: A Hugging Face causal language model, by name or folder. ``from-scratch`` is a small Llama with
@@ -78,7 +80,6 @@ class Speaker(SpeakerNetworks):
     """
 
     selection_score = "cider"
-    describes_items = True
     architecture = (
         "generator",
         "generator_revision",
@@ -142,6 +143,10 @@ class Speaker(SpeakerNetworks):
         self._samples: list[dict[str, Any]] = []
         self.check_settings()
         self.generator = self.build_generator().train()  # Hugging Face models arrive in eval mode
+
+    @property
+    def data_needs(self) -> DataNeeds:
+        return DataNeeds(self.feature_size, describes_items=True)
 
     def check_settings(self) -> None:
         """Refuse settings that cannot work, before any model is loaded."""

@@ -6,19 +6,19 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from vlnkit.disk import PathLike
 from vlnkit.errors import InputError
-from vlnkit.progress import say
 from vlnkit.speaker import bases, pretrained, scratch
 from vlnkit.speaker.generator import Generator
 from vlnkit.speaker.reader import PathReader
 from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
 from vlnkit.training.module import VLNModule
+from vlnkit.utils.progress import say
+from vlnkit.utils.reading import PathLike
 
 
 class SpeakerNetworks(VLNModule):
-    """Holds the generator, and stores only what trains. :class:`~vlnkit.speaker.Speaker` explains the settings."""
+    """Holds the generator, and stores only what trains. ``Speaker`` explains the settings."""
 
     kind = "speaker"
     generator: Generator
@@ -115,7 +115,7 @@ class SpeakerNetworks(VLNModule):
                 raise InputError(f"The checkpoint was trained with {setting}={stored[setting]}. Set it so here too.")
 
     def load_weights(self, path: PathLike, complete: bool = False, new_features: bool = False) -> None:
-        """Start from a checkpoint, or from a folder that :meth:`save_pretrained` wrote. Its generator must be whole."""
+        """Start from a checkpoint, or from a folder that ``save_pretrained`` wrote. Its generator must be whole."""
         if (folder := Path(path).expanduser()).is_dir():
             card = pretrained.read_card(folder)
             stored, features, phrases = card.settings, card.features, card.phrases
@@ -146,7 +146,7 @@ class SpeakerNetworks(VLNModule):
 
     @classmethod
     def from_pretrained(cls, name: PathLike, revision: str | None = None, **settings: Any) -> Self:
-        """Load what :meth:`save_pretrained` wrote, from a folder or the Hub. ``settings`` replace the stored ones."""
+        """Load what ``save_pretrained`` wrote, from a folder or the Hub. ``settings`` replace the stored ones."""
         folder = pretrained.find_folder(name, revision)
         speaker = cls(**pretrained.read_card(folder).settings | settings)
         speaker.load_weights(folder)

@@ -7,13 +7,15 @@ import msgspec
 from safetensors.torch import save_file
 from torch import Tensor
 
-from vlnkit.disk import PathLike, Stamped, atomic, read_stored, require_unused, write_json
 from vlnkit.errors import MissingFileError
 from vlnkit.speaker.bases import load_base
 from vlnkit.speaker.generator import Generator
 from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.training.checkpoints import read_weights
 from vlnkit.training.provenance import Sources
+from vlnkit.utils.outputs import check_output
+from vlnkit.utils.reading import PathLike, Stamped, read_stored
+from vlnkit.utils.writing import atomic, write_json
 
 FORMAT_VERSION = 1
 CARD, PROJECTION, ADAPTER = "speaker.json", "projection.safetensors", "adapter_model.safetensors"
@@ -29,7 +31,7 @@ class Card(Stamped):
 
 def write_folder(folder: PathLike, generator: Generator, settings: dict[str, Any], features: Sources) -> None:
     """Write the generator, and the settings that rebuild it."""
-    require_unused(folder)
+    check_output(folder)
     with atomic(folder) as staged:
         # Left to decide about the embeddings, PEFT would ask the Hub.
         generator.model.save_pretrained(staged, **({"save_embedding_layers": False} if _adapted(settings) else {}))
@@ -59,7 +61,7 @@ def read_card(folder: Path) -> Card:
 
 
 def read_generator(folder: Path) -> dict[str, Tensor]:
-    """Give the folder's weights under the names of :meth:`Generator.trained_weights`."""
+    """Give the folder's weights under the names of ``Generator.trained_weights``."""
     if _adapted(read_card(folder).settings):
         adapter = read_weights(folder / ADAPTER).items()  # PEFT's files leave out the adapter's name
         model = {f"{name.removesuffix('.weight')}.default.weight": tensor for name, tensor in adapter}

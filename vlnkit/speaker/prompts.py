@@ -50,7 +50,7 @@ def describe_path(
     """Give the frontal view at each step, the target's label, and the objects in the last view (AIGeN-Llama, eq. 1).
 
     The frontal view is the level view towards the next viewpoint, and at the goal the one in which the walker arrives.
-    :class:`~vlnkit.speaker.Speaker` explains the options.
+    ``Speaker`` explains the options.
     """
     if not item.has_answer:
         raise InputError(
@@ -100,7 +100,7 @@ def hide_label(text: str, item: Item) -> str:
 
 
 def show_label(text: str, item: Item) -> str:
-    """Undo :func:`hide_label`."""
+    """Undo ``hide_label``."""
     return text.replace(LABEL, (item.target and item.target.name) or "object")
 
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from vlnkit.hardware import reused_casts, steady_attention
 from vlnkit.speaker.prompts import CUES, Prompt
 from vlnkit.training.dropout import Dropout
+from vlnkit.utils.precision import reused_casts, steady_attention
 
 POSITIONS_IN_A_GROUP, NUMBERS_IN_A_GROUP = 400, 128_000  # a narrow model needs more positions to be worth a call
 

@@ -12,11 +12,12 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, RichProgressBar
 from lightning.pytorch.trainer.states import TrainerFn
 
-from vlnkit.disk import PathLike, write_text
 from vlnkit.errors import InputError
-from vlnkit.progress import say
 from vlnkit.training.checkpoints import STAMP
 from vlnkit.training.module import VLNModule
+from vlnkit.utils.progress import say
+from vlnkit.utils.reading import PathLike
+from vlnkit.utils.writing import write_text
 
 
 class KeepCheckpoints(Checkpoint):

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from vlnkit.disk import PathLike, atomic
 from vlnkit.errors import InputError, MissingFileError, check_format
+from vlnkit.utils.reading import PathLike
+from vlnkit.utils.writing import atomic
 
 FORMAT_VERSION = 1
 STAMP = "vlnkit"  # the checkpoint's entry for the format version, the module's kind and class, and the run's options

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vlnkit.errors import InputError
-from vlnkit.hardware import fastest_dtype
+from vlnkit.utils.precision import fastest_dtype
 
 OptimizerName = Literal["adamw", "muon"]
 MOMENTUM = 0.95

@@ -43,11 +43,11 @@ class LogPictures(Callback):
         if trainer.sanity_checking or not (trainer.is_global_zero and data and boards):
             return
         for split in data.validation_splits():
-            whole = data.batch(split, per_item=pl_module.describes_items)
+            whole = data.batch(split, per_item=pl_module.data_needs.describes_items)
             batch = replace(whole, episodes=whole.episodes[:: max(len(whole) // self.episodes, 1)][: self.episodes])
             with trainer.precision_plugin.val_step_context():
                 predictions = pl_module.predict_step(batch, 0)
-            log = _log_instructions if pl_module.describes_items else _log_walks
+            log = _log_instructions if pl_module.data_needs.describes_items else _log_walks
             for board in boards:
                 log(board.experiment, batch, predictions, trainer.global_step)
 

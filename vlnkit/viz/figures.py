@@ -16,8 +16,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from vlnkit.errors import InputError
-from vlnkit.viz.floors import floors_of
 from vlnkit.world.episode import Episode, Trajectory
+from vlnkit.world.floors import floors_of
 from vlnkit.world.house import House
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -110,7 +110,7 @@ def plot_trajectory(
 
 
 def plot_episode(episode: Episode, house: House, walk: Trajectory | None = None, **options: Any) -> Figure:
-    """Draw an episode and a walk with :func:`plot_trajectory`, which takes the ``options``."""
+    """Draw an episode and a walk with ``plot_trajectory``, which takes the ``options``."""
     item = episode.item
     usual: dict = {"goals": item.target.viewpoints if item.target else (), "title": episode.instruction.text or ""}
     return plot_trajectory(house, item.path, walk.viewpoints if walk else (), **usual | options)
@@ -122,7 +122,7 @@ def plot_selection_matrix(
     """Draw which observations the contrastive loss takes as positive pairs.
 
     Args:
-        selection: From :func:`vlnkit.agent.selection_matrix`, ``[n, n]``, on the CPU.
+        selection: From ``vlnkit.agent.selection_matrix``, ``[n, n]``, on the CPU.
         labels: A name for each observation, such as its objects.
         title: Text above the matrix.
         ax: Your own axes, which get no legend.

@@ -11,12 +11,13 @@ from typing import Any
 
 import msgspec
 
-from vlnkit.disk import PathLike, write_text
 from vlnkit.errors import InputError, some
-from vlnkit.viz.floors import floors_of
+from vlnkit.utils.reading import PathLike
+from vlnkit.utils.writing import write_text
 from vlnkit.viz.scores import OUTCOMES, Scorer, heading, outcome, scores_of
 from vlnkit.viz.sights import PICTURE_LIMIT, Camera, Place, captions_at, panoramas_at
 from vlnkit.world.episode import Episode, Trajectory
+from vlnkit.world.floors import floors_of
 from vlnkit.world.house import House
 
 Table = Mapping[str, Mapping[str, float]]  # from a row's name to its scores
@@ -33,7 +34,7 @@ class Report:
         episodes: Those that no run has a trajectory for are left out.
         houses: By name.
         runs: One or two lists of trajectories, by name.
-        score: :func:`vlnkit.metrics.score_trajectory`, or None for a page without scores.
+        score: ``vlnkit.metrics.score_trajectory``, or None for a page without scores.
         title: The page's heading.
         summary: A paragraph under it.
         tables: Tables of scores by heading, in place of the runs' means.

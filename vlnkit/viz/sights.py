@@ -11,7 +11,7 @@ from PIL import Image
 
 from vlnkit.errors import MissingFileError, some
 from vlnkit.files.captions import read_captions
-from vlnkit.progress import say, track
+from vlnkit.utils.progress import say, track
 from vlnkit.world.geometry import LEVEL_VIEWS, VERTICAL_FIELD, VIEW_ANGLE
 from vlnkit.world.house import House
 

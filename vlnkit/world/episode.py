@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Literal
 
-from vlnkit.bulk import in_bulk
 from vlnkit.errors import InputError
+from vlnkit.utils.garbage_collection import in_bulk
 from vlnkit.world.house import House
 from vlnkit.world.target import Direction, Target
 

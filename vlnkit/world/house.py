@@ -12,8 +12,9 @@ from typing import Annotated, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from vlnkit.disk import PathLike, read_records, write_json
 from vlnkit.errors import InputError, MissingFileError, download_advice
+from vlnkit.utils.reading import PathLike, read_records
+from vlnkit.utils.writing import write_json
 from vlnkit.world.geometry import COLUMNS, VIEW_ANGLE, VIEW_HEADINGS, direction, level_camera, nearest_view, wrap
 
 SUFFIX = "_connectivity.json"

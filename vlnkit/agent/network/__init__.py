@@ -1,0 +1,1 @@
+"""The follower's layers, branches and encoders."""

@@ -1,0 +1,1 @@
+"""Packed tokens and CUDA graphs, which make the network fast without changing its results."""

@@ -1,0 +1,203 @@
+"""Tokens without padding: matrix products run on real tokens alone, and only attention sees rectangles."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlnkit.utils.precision import rounded_count
+
+PINNED_FROM = 2**16  # bytes. From ordinary memory, a larger copy waits for the GPU's earlier work.
+HIDDEN = -3e4  # hides padding from attention, also in fp16. Minus infinity would give NaN in rows without tokens.
+
+
+def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    """Send an array to the device without waiting for it. Float64 becomes float32."""
+    tensor = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
+    if device.type == "cuda" and array.nbytes >= PINNED_FROM:
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
+def stack_on(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """Stack equal arrays and send them to the device, with one copy on the host."""
+    dtype = getattr(torch, arrays[0].dtype.name)
+    stacked = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=device.type == "cuda")
+    np.stack(arrays, out=stacked.numpy())
+    return stacked.to(device, non_blocking=True)
+
+
+class Bucket(NamedTuple):
+    """Groups that attention takes together, and the length of the longest."""
+
+    rows: np.ndarray | slice
+    length: int
+
+
+class Packing:
+    """Moves tokens between ``[tokens, ...]`` and ``[groups, length, ...]``.
+
+    Args:
+        places: Each token's place in the flattened rectangle.
+        shape: The rectangle's groups and length.
+
+    Attributes:
+        regrouped: Whether the tokens belong to another packing, whose rectangle has another shape.
+    """
+
+    regrouped = False
+
+    def __init__(self, places: np.ndarray, shape: tuple[int, ...], device: torch.device) -> None:
+        self.places, self.shape, self.device = places, shape, device
+
+    @classmethod
+    def of_mask(cls, mask: np.ndarray, device: torch.device) -> "Packing":
+        """Pack the places where ``mask``, ``[groups, length]``, is True."""
+        return cls(mask.ravel().nonzero()[0], mask.shape, device)
+
+    def regroup(self, owners: np.ndarray) -> "Packing":
+        """Lay out the same tokens with one group for each owner. ``owners`` numbers them from 0, ``[groups]``."""
+        if np.array_equal(owners, np.arange(len(owners))):
+            return self
+        groups = owners[self.places // self.shape[1]]
+        counts = np.bincount(groups, minlength=owners.max() + 1)
+        places = np.empty_like(groups)
+        places[np.argsort(groups, kind="stable")] = np.flatnonzero(lengths_to_mask(counts))
+        packing = Packing(places, (len(counts), int(counts.max())), self.device)
+        packing.regrouped = True
+        return packing
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """Give the real tokens of ``[groups, length, ...]``."""
+        return padded.flatten(0, 1).index_select(0, self._index)
+
+    def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
+        """Spread ``[tokens, ...]`` over the rectangle, with ``fill`` between them."""
+        padded = tokens.new_full((self.shape[0] * self.shape[1], *tokens.shape[1:]), fill)
+        return padded.index_copy_(0, self._index, tokens).view(*self.shape, *tokens.shape[1:])
+
+    def spread(self, tokens: Tensor) -> Tensor:
+        """The same for attention, which does not care what lies between the tokens."""
+        return self.pad(tokens)
+
+    @cached_property
+    def buckets(self) -> list[Bucket]:
+        """The rectangles on which attention runs."""
+        return [Bucket(slice(None), self.shape[1])]
+
+    def split(self, tokens: Tensor) -> list[Tensor]:
+        """Spread ``[tokens, ...]`` over each bucket."""
+        return [self.spread(tokens)]
+
+    def join(self, parts: Sequence[Tensor], kept: "Packing | None" = None) -> Tensor:
+        """Undo ``split``, for all tokens or for the ``kept`` ones."""
+        return (kept or self).pack(parts[0])
+
+    def keep(self, tokens: Tensor, kept: "Packing") -> Tensor:
+        """Give those of ``[tokens, ...]`` that ``kept`` has too."""
+        return kept.pack(self.spread(tokens))
+
+    def longest(self, rows: np.ndarray | slice) -> int:
+        """Give a length that holds the tokens of these groups."""
+        return self.shape[1] if isinstance(rows, slice) else int(self.lengths[rows].max())
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """True where the tokens are, ``[groups, length]``."""
+        mask = np.zeros(self.shape, bool)
+        mask.put(self.places, True)
+        return mask
+
+    @cached_property
+    def key_bias(self) -> Tensor:
+        """What attention adds to its scores to ignore padding, ``[groups, 1, 1, length]``."""
+        return to_tensor(np.where(self.mask, 0, -np.inf)[:, None, None], self.device)
+
+    @cached_property
+    def key_biases(self) -> list[Tensor]:
+        """The same for each bucket."""
+        return [self.key_bias[rows, ..., :length] for rows, length in self.buckets]
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Where each group's last token ends, ``[groups]``."""
+        return (self.mask * np.arange(1, self.shape[1] + 1)).max(axis=1, initial=1)
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """The token at each place, and any token where there is none, ``[groups, length]``."""
+        sources = np.arange(self.mask.size) % max(1, len(self.places))
+        sources[self.places] = np.arange(len(self.places))
+        return sources.reshape(self.shape)
+
+    @cached_property
+    def _index(self) -> Tensor:
+        return to_tensor(self.places, self.device)
+
+
+class RoundedPacking(Packing):
+    """Packs up to an eighth more tokens, which nothing reads. Its sizes recur, and so do its kernels."""
+
+    def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
+        return _filled(self.spread(tokens), to_tensor(self.mask, self.device), fill)
+
+    def spread(self, tokens: Tensor) -> Tensor:
+        return tokens.index_select(0, self._sources).view(*self.shape, *tokens.shape[1:])
+
+    @cached_property
+    def _index(self) -> Tensor:
+        return to_tensor(np.resize(self.places, rounded_count(len(self.places))), self.device)
+
+    @cached_property
+    def _sources(self) -> Tensor:
+        return to_tensor(self.sources.ravel(), self.device)
+
+
+class Rectangle(Packing):
+    """Keeps the padding among the tokens, so that no shape depends on ``mask``, a tensor ``[groups, length]``."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self.shape, self.device, self._mask = tuple(mask.shape), mask.device, mask
+
+    def pack(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1)
+
+    def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
+        return _filled(self.spread(tokens), self._mask, fill)
+
+    def spread(self, tokens: Tensor) -> Tensor:
+        return tokens.unflatten(0, self.shape)
+
+    @cached_property
+    def key_bias(self) -> Tensor:
+        return (~self._mask * HIDDEN)[:, None, None]
+
+
+def _filled(padded: Tensor, mask: Tensor, fill: float) -> Tensor:
+    return padded.where(mask.view(*mask.shape, *[1] * (padded.ndim - 2)), fill)
+
+
+def lengths_to_mask(lengths: np.ndarray) -> np.ndarray:
+    """Give True for the first ``lengths[row]`` places of each row, ``[rows, longest]``."""
+    return np.arange(lengths.max()) < lengths[:, None]
+
+
+def join_padded(parts: Sequence[Any], fill: float = 0) -> Any:
+    """Join arrays, or tensors, along their first axis, padding the other axes to the largest."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    shape = (sum(map(len, parts)), *map(max, zip(*(part.shape[1:] for part in parts), strict=True)))
+    if isinstance(first, Tensor):
+        pads = [
+            [gap for axis in range(first.ndim - 1, 0, -1) for gap in (0, shape[axis] - p.shape[axis])] for p in parts
+        ]
+        return torch.cat([torch.constant_pad_nd(part, pad, fill) for part, pad in zip(parts, pads, strict=True)])
+    joined, start = np.full(shape, fill, first.dtype), 0
+    for part in parts:
+        joined[slice(start, start + len(part)), *map(slice, part.shape[1:])] = part
+        start += len(part)
+    return joined

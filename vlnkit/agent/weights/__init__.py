@@ -1,0 +1,1 @@
+"""Start a follower from the weights of vlnkit, DUET, ScaleVLN, LXMERT or BERT."""

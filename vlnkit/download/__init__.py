@@ -1,0 +1,1 @@
+"""What the publishers serve, fetching it, and checking a data root."""

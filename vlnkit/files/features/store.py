@@ -1,0 +1,119 @@
+"""The folder that holds features: one memory-mapped matrix, and an index of each viewpoint's rows in it."""
+
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from vlnkit.errors import InputError, MissingFileError
+from vlnkit.files.features.hdf5 import write_datasets
+from vlnkit.utils.cache import cached
+from vlnkit.utils.progress import track
+from vlnkit.utils.reading import PathLike, Stamped, read_stored
+from vlnkit.utils.writing import write_json
+
+FORMAT_VERSION = 1
+INDEX, ROWS = "store.json", "rows.bin"
+
+
+class _Index(Stamped):
+    kind: str
+    dtype: Literal["<f2", "<f4"]
+    width: int
+    source: dict[str, Any]
+    counts: dict[str, int]
+
+
+class Store:
+    """Rows of features for each ``<scan>_<viewpoint>``. Processes that open one store share its memory.
+
+    Attributes:
+        width: Columns in a row.
+        source: What made the features.
+    """
+
+    kind: ClassVar[str]
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        index = read_stored(self.path / INDEX, _Index, "feature store", FORMAT_VERSION)
+        if index.kind != self.kind:
+            raise InputError(f"{path} holds {index.kind} features, but {self.kind} features are needed here.")
+        self.width, self.source = index.width, index.source
+        bounds = list(accumulate(index.counts.values(), initial=0))
+        self.spans = {key: slice(*span) for key, span in zip(index.counts, pairwise(bounds), strict=True)}
+        if (self.path / ROWS).stat().st_size != bounds[-1] * self.width * np.dtype(index.dtype).itemsize:
+            raise incomplete(self.path / ROWS)
+        self.rows = np.asarray(np.memmap(self.path / ROWS, index.dtype, "r", shape=(bounds[-1], self.width)))
+
+    @classmethod
+    def open(cls, path: PathLike) -> Self:
+        """Open a store. A file is converted on first use, into the cache."""
+        path = Path(path)
+        if is_store(path):
+            return cls(path)
+        if not path.is_file():
+            raise MissingFileError(f"{path} is neither a feature file nor a store.")
+        return cls(cached(f"{cls.kind}s", [path], FORMAT_VERSION, lambda out: cls.convert(path, out)))
+
+    @classmethod
+    def convert(cls, path: Path, out: PathLike) -> Self:
+        """Make a store from a file."""
+        raise NotImplementedError
+
+    def export(self, path: PathLike) -> None:
+        """Write the features as an HDF5 file in DUET's layout."""
+        spans = track(self.spans.items(), f"Writing {Path(path).name}")
+        write_datasets(path, ((key, self.rows[span], self.attributes(span)) for key, span in spans), self.source)
+
+    def attributes(self, span: slice) -> dict[str, Any]:
+        """Give what goes with some rows in an HDF5 file."""
+        return {}
+
+    @property
+    def origin(self) -> str:
+        """The file that the user knows these features by."""
+        return self.source.get("file", str(self.path))
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self.path,)  # a spawned process maps the file again instead of getting a copy
+
+    @classmethod
+    def write_rows(cls, folder: Path, blocks: Iterable[tuple[str, np.ndarray]], source: dict[str, Any]) -> None:
+        """Stream ``(key, [rows, width])`` blocks into a new folder. Float16 stays; other types become float32."""
+        folder.mkdir()
+        index = _Index(FORMAT_VERSION, cls.kind, "<f4", 0, source, {})
+        origin = source.get("file", "The features")
+        with (folder / ROWS).open("wb") as file:
+            for key, block in blocks:
+                if not index.counts:
+                    index.dtype, index.width = "<f2" if block.dtype == np.float16 else "<f4", block.shape[1]
+                if block.shape[1] != index.width:
+                    raise InputError(f"{origin}: {key} has {block.shape[1]} columns, but others have {index.width}.")
+                if key in index.counts:
+                    raise InputError(f"{origin}: {key} appears twice. Keep one.")
+                block = block.astype(index.dtype, copy=False)
+                if not np.isfinite(block).all():
+                    raise InputError(f"{origin}: {key} holds NaN or infinity. Extract that viewpoint again.")
+                file.write(block.tobytes())
+                index.counts[key] = len(block)
+        if not index.counts:
+            raise InputError(f"{origin}: no viewpoint has {cls.kind} features.")
+        write_json(folder / INDEX, index)
+
+
+def incomplete(file: Path) -> InputError:
+    """Give the error for a store's file that was cut short."""
+    return InputError(f"{file} is incomplete. Copy the store again, or delete and remake it.")
+
+
+def stored_kind(path: Path) -> str:
+    """Say whether a store holds view or object features."""
+    return read_stored(path / INDEX, _Index, "feature store", FORMAT_VERSION).kind
+
+
+def is_store(path: Path) -> bool:
+    """Say whether a path is a store's folder."""
+    return (path / INDEX).is_file()

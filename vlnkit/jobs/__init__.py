@@ -1,0 +1,1 @@
+"""The two halves of a resumable job: launching it on devices, and the journal of its results."""

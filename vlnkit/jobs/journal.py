@@ -1,0 +1,95 @@
+"""The results of an unfinished job: a file for each piece, so that a kill loses only what was being computed."""
+
+import glob
+import io
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+import numpy as np
+
+from vlnkit.errors import InputError
+from vlnkit.utils.reading import PathLike, Stamped, read_stored, read_text
+from vlnkit.utils.writing import atomic, write_json, write_text
+
+FORMAT_VERSION = 1
+SUFFIX = ".unfinished"
+SETTINGS = "job.json"
+
+
+class _Settings(Stamped):
+    source: dict[str, Any]
+
+
+class Journal:
+    """The folder ``<out>.unfinished``. Several processes may write to it at once."""
+
+    def __init__(self, out: PathLike) -> None:
+        self.out = Path(out).resolve()
+        self.folder = self.out.with_name(self.out.name + SUFFIX)
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """What makes the results."""
+        return read_stored(self.folder / SETTINGS, _Settings, "job file", FORMAT_VERSION).source
+
+    def begin(self, source: dict[str, Any]) -> None:
+        """Record what makes the results, unless there are some already that something else made."""
+        if not any(self.folder.glob("*.result")):
+            write_json(self.folder / SETTINGS, _Settings(FORMAT_VERSION, source))
+            return
+        before, now = self.source, msgspec.json.decode(msgspec.json.encode(source))
+        if changed := [name for name in before | now if before.get(name) != now.get(name)]:
+            raise InputError(
+                f"{self.folder} was begun with {changed[0]} {before.get(changed[0])}, not {now.get(changed[0])}. "
+                "Resume with the same settings, or delete that folder to start again."
+            )
+
+    def __contains__(self, key: str) -> bool:
+        return self._file(key).exists()
+
+    def write(self, key: str, result: object) -> None:
+        """Keep the result of one piece, such as a viewpoint."""
+        with atomic(self._file(key)) as staged:
+            staged.write_bytes(msgspec.msgpack.encode(result, enc_hook=_pack_array))
+
+    def results(self, keys: Iterable[str], schema: Any) -> Iterator[tuple[str, Any]]:
+        """Read results of the type ``schema`` back, one at a time."""
+        for key in keys:
+            try:
+                result = msgspec.msgpack.decode(self._file(key).read_bytes(), type=schema, dec_hook=_unpack_array)
+            except msgspec.DecodeError:
+                raise InputError(f"{self._file(key)} is damaged. Delete it, and run the same command again.") from None
+            yield key, result
+
+    def write_fault(self, key: str, message: str) -> None:
+        """Keep the reason for which something could not be done."""
+        write_text(self._file(key, ".fault"), message)
+
+    def take_faults(self) -> list[str]:
+        """Give the distinct reasons, and forget them."""
+        files = sorted(self.folder.glob("*.fault"))
+        messages = list(dict.fromkeys(map(read_text, files)))
+        for file in files:
+            file.unlink()
+        return messages
+
+    def discard(self) -> None:
+        """Delete the journal, and whatever a killed run had half written beside the output."""
+        for folder in [*self.out.parent.glob(f".{glob.escape(self.out.name)}.partial-*"), self.folder]:
+            shutil.rmtree(folder)
+
+    def _file(self, key: str, suffix: str = ".result") -> Path:
+        return self.folder / (quote(key, safe="") + suffix)
+
+
+def _pack_array(array: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _unpack_array(kind: type, packed: bytes) -> np.ndarray:
+    return np.load(io.BytesIO(packed), allow_pickle=False)
