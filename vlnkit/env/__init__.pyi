@@ -1,0 +1,2 @@
+from .rewards import Referee as Referee
+from .rewards import Rewards as Rewards
