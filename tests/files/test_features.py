@@ -130,7 +130,7 @@ def test_faulty_objects_are_reported_with_their_viewpoint(tmp_path, attributes, 
         ObjectStore.open(write_hdf5(tmp_path / "objects.hdf5", {"flat_a": VIEWS[:2]}, attributes))
 
 
-def test_object_features_for_other_houses_give_a_warning(tmp_path):
+def test_object_features_for_other_houses_are_refused(tmp_path):
     store = ObjectStore.open(write_hdf5(tmp_path / "objects.hdf5", {"villa_a": VIEWS[:2]}, OBJECTS))
-    with pytest.warns(UserWarning, match="no object anywhere in house flat"):
+    with pytest.raises(InputError, match="no object anywhere in house flat"):
         store.require(flat())

@@ -1,6 +1,5 @@
 """The results of an unfinished job: a file for each piece, so that a kill loses only what was being computed."""
 
-import glob
 import io
 import shutil
 from collections.abc import Iterable, Iterator
@@ -78,9 +77,8 @@ class Journal:
         return messages
 
     def discard(self) -> None:
-        """Delete the journal, and whatever a killed run had half written beside the output."""
-        for folder in [*self.out.parent.glob(f".{glob.escape(self.out.name)}.partial-*"), self.folder]:
-            shutil.rmtree(folder)
+        """Delete the journal."""
+        shutil.rmtree(self.folder)
 
     def _file(self, key: str, suffix: str = ".result") -> Path:
         return self.folder / (quote(key, safe="") + suffix)

@@ -12,7 +12,7 @@ from vlnkit.jobs.journal import Journal
 from vlnkit.perception.answers import answers_path
 from vlnkit.perception.caption_features import write_object_features, write_view_features
 from vlnkit.perception.caption_objects import caption_object_lists
-from vlnkit.utils.cache import cached
+from vlnkit.utils.cache import cached, digest
 from vlnkit.utils.reading import PathLike
 
 METHOD_VERSION = 1  # raise it when captions would give other results, so that old caches are not reused
@@ -24,9 +24,7 @@ def open_view_features(root: DataRoot, name: PathLike, encoder: str) -> FeatureS
     path = locate(root, "the view features", name)
     if is_captions(path):
         folder = path
-        path = cached(
-            "views", [folder], (METHOD_VERSION, encoder), lambda out: write_view_features(folder, out, encoder)
-        )
+        path = cached("views", [folder], _method(encoder), lambda out: write_view_features(folder, out, encoder))
     return FeatureStore.open(path)
 
 
@@ -37,7 +35,7 @@ def open_object_features(root: DataRoot, name: PathLike, encoder: str) -> Object
         if root.task != "reverie":
             raise InputError("Object features come from captions only for REVERIE. Give an HDF5 file or a store.")
         folder, boxes = path, root.boxes
-        sources, settings = [folder, boxes.path], (METHOD_VERSION, encoder)
+        sources, settings = [folder, boxes.path], _method(encoder)
         path = cached("objects", sources, settings, lambda out: write_object_features(folder, boxes, out, encoder))
     return ObjectStore.open(path)
 
@@ -62,6 +60,10 @@ def locate(root: DataRoot, what: str, name: PathLike) -> Path:
             if journal.folder.is_dir():
                 advice = f"{journal.folder} is not finished. Run its command again, which names what is missing."
     return root.locate(what, name, advice)
+
+
+def _method(encoder: str) -> tuple[int, str]:
+    return METHOD_VERSION, digest(Path(encoder)) if Path(encoder).is_dir() else encoder
 
 
 def is_captions(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Embed short texts with a sentence encoder."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -10,6 +11,20 @@ from vlnkit.utils.progress import track
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH_TOKENS = 2048
+
+
+def encoder_digest(encoder: str) -> str:
+    """Know an encoder by its weights and vocabulary, so that a Hub name and a folder with its files are the same."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    weights = load_model(AutoModel, encoder, dtype=torch.float32).named_parameters()
+    # The pooler is not used, and is random where the files lack it.
+    parts = [
+        hashlib.sha256(value.detach().numpy().tobytes()).hexdigest() for name, value in weights if "pooler" not in name
+    ]
+    vocabulary = load_pretrained(AutoTokenizer, encoder).get_vocab()
+    return hashlib.sha256(repr((sorted(parts), sorted(vocabulary.items()))).encode()).hexdigest()
 
 
 def embed_sentences(sentences: Sequence[str], encoder: str) -> np.ndarray:

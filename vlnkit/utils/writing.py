@@ -2,13 +2,14 @@
 
 import errno
 import os
-import tempfile
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from vlnkit.errors import InputError, NoRoomError
 from vlnkit.utils.reading import PathLike
@@ -20,17 +21,45 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def atomic(path: PathLike, replace_folder: bool = False) -> Iterator[Path]:
     """Yield a place to write a file or folder, which moves to ``path`` only once it is whole.
 
-    A folder that has anything in it is replaced only with ``replace_folder``.
+    A folder that has anything in it is replaced only with ``replace_folder``. Writers of one path take turns, and each
+    first clears what a killed one left.
     """
-    path = Path(path).resolve()
+    path = Path(path).expanduser().resolve()
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} is a device or a pipe. Name a file to write.")
+    staging = path.with_name(f".{path.name}.partial")
+    with explaining_no_room(path), locked(staging):
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        try:
+            yield staging / path.name
+            if replace_folder and path.is_dir():
+                path.rename(staging / f"{path.name}.replaced")
+            (staging / path.name).replace(path)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
+    """Keep other processes from working on a path. A killed process loses its lock.
+
+    Args:
+        path: The file or folder, which need not exist. The lock is a hidden file beside it.
+        refusal: Raise an ``InputError`` with this message if another process has the lock, instead of waiting.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    with explaining_no_room(path), tempfile.TemporaryDirectory(prefix=f".{path.name}.partial-", dir=path.parent) as at:
-        yield Path(at, path.name)
-        if replace_folder and path.is_dir():
-            path.rename(Path(at, f"{path.name}.replaced"))
-        Path(at, path.name).replace(path)
+    file = path.with_name(f".{path.name.removeprefix('.')}.lock")
+    try:
+        held = FileLock(file).acquire(blocking=refusal is None)
+    except Timeout:
+        raise InputError(refusal) from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows cannot delete an open file
+                file.unlink()  # safe while it is held: a waiter sees that its file is gone, and makes a new one
 
 
 @contextmanager

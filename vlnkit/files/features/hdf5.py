@@ -1,5 +1,6 @@
 """HDF5 feature files, with one dataset for each ``<scan>_<viewpoint>``."""
 
+import io
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -10,7 +11,6 @@ import msgspec
 import numpy as np
 
 from vlnkit.errors import InputError
-from vlnkit.utils.outputs import check_output
 from vlnkit.utils.progress import track
 from vlnkit.utils.reading import PathLike, decode_json
 from vlnkit.utils.writing import atomic
@@ -19,6 +19,7 @@ Dataset = tuple[str, np.ndarray, Mapping[str, Any]]  # its key, values and attri
 MOST_NUMBERS = 10_000_000  # at one viewpoint
 SUFFIXES = (".hdf5", ".h5")
 SOURCE = "vlnkit_source"  # the file's attribute that says what made the features
+ALIASES = "vlnkit_aliases"
 
 
 def read_datasets(path: Path) -> Iterator[Dataset]:
@@ -38,9 +39,12 @@ def read_datasets(path: Path) -> Iterator[Dataset]:
 
 def read_source(path: Path) -> dict[str, Any]:
     """Give the file's name and, if vlnkit exported it, what made its features."""
-    with _opened(path) as file:
-        recorded = decode_json(str(file.attrs.get(SOURCE, "{}")), dict[str, Any], f"{path}: {SOURCE}", "JSON object")
-    return recorded | {"file": str(path)}
+    return _attribute(path, SOURCE, dict[str, Any]) | {"file": str(path)}
+
+
+def read_aliases(path: Path) -> dict[str, str]:
+    """Give the aliases of the store that the file was exported from."""
+    return _attribute(path, ALIASES, dict[str, str])
 
 
 def holds_objects(path: Path) -> bool:
@@ -49,15 +53,47 @@ def holds_objects(path: Path) -> bool:
         return any("obj_ids" in dataset.attrs for dataset in islice(file.values(), 100))  # an empty one may have none
 
 
-def write_datasets(path: PathLike, datasets: Iterable[Dataset], source: dict[str, Any]) -> None:
-    """Write a new file in DUET's layout."""
+def write_datasets(
+    path: PathLike, datasets: Iterable[Dataset], source: dict[str, Any], aliases: Mapping[str, str]
+) -> None:
+    """Write a file in DUET's layout."""
     import h5py
 
-    check_output(path)
-    with atomic(path) as staged, h5py.File(staged, "w") as file:
+    with atomic(path) as staged, _PatientFile(staged, "w+") as disk, h5py.File(disk, "w") as file:
         file.attrs[SOURCE] = msgspec.json.encode({key: source[key] for key in source if key != "file"}).decode()
+        file.attrs[ALIASES] = msgspec.json.encode(aliases).decode()
         for key, rows, attributes in datasets:
             file.create_dataset(key, data=rows).attrs.update(attributes)
+            if disk.error:
+                break
+
+
+class _PatientFile(io.FileIO):
+    """Raises a failed write's error only as its block ends, since HDF5 crashes once it has seen a full disk."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.error else super().truncate(size)
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+        if self.error:
+            raise self.error
+
+
+def _attribute(path: Path, name: str, schema: Any) -> Any:
+    with _opened(path) as file:
+        return decode_json(str(file.attrs.get(name, "{}")), schema, f"{path}: {name}", "JSON object")
 
 
 @contextmanager

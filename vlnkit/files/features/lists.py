@@ -1,11 +1,12 @@
 """The names of the objects in each view: WPCL's weak labels, and part of the speaker's prompt."""
 
+import hashlib
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import inflection
@@ -13,6 +14,7 @@ import msgspec
 import numpy as np
 
 from vlnkit.errors import InputError, some
+from vlnkit.files.features.fingerprints import Fingerprint, fingerprint
 from vlnkit.utils.garbage_collection import in_bulk
 from vlnkit.utils.reading import PathLike, Stamped, read_stored
 from vlnkit.utils.writing import write_json
@@ -88,6 +90,13 @@ class ObjectLists:
         """Write the lists as JSON."""
         lists = {key: [self._names(row) for row in table.tolist()] for key, table in self._tables.items()}
         write_json(path, _File(FORMAT_VERSION, lists, self.source))
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        """A digest of each house's lists."""
+        # A name's index depends on the other houses, and its hash does not. Padding gets the last entry.
+        hashes = np.array([hashlib.sha256(name.encode()).digest() for name in [*self.vocabulary, ""]], "S8")
+        return fingerprint((key, hashes[table]) for key, table in self._tables.items())
 
     def __contains__(self, key: object) -> bool:
         return key in self._tables

@@ -1,6 +1,5 @@
 """Object features for REVERIE and SOON, converted once from DUET's HDF5 into a store."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -9,9 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from vlnkit.errors import InputError
-from vlnkit.files.features.hdf5 import read_datasets, read_source
-from vlnkit.files.features.store import Store, incomplete
-from vlnkit.utils.outputs import check_output
+from vlnkit.files.features.hdf5 import read_aliases, read_datasets, read_source
+from vlnkit.files.features.store import Store, check_store_output, incomplete
 from vlnkit.utils.reading import PathLike
 from vlnkit.utils.writing import atomic
 from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH
@@ -51,14 +49,21 @@ class ObjectStore(Store):
             raise incomplete(self.path / DETAILS) from None
 
     @classmethod
-    def convert(cls, path: Path, out: PathLike) -> Self:
+    def convert(cls, path: Path, out: PathLike, overwrite: bool = False) -> Self:
         """Make a store from an HDF5 file."""
         datasets = (dataset for dataset in read_datasets(path) if dataset[1].size)
         found = ((key, _objects(f"{path}: {key}", rows, attributes)) for key, rows, attributes in datasets)
-        return cls.write(out, found, read_source(path))
+        return cls.write(out, found, read_source(path), overwrite, read_aliases(path))
 
     @classmethod
-    def write(cls, out: PathLike, viewpoints: Iterable[tuple[str, Objects]], source: dict[str, Any]) -> Self:
+    def write(
+        cls,
+        out: PathLike,
+        viewpoints: Iterable[tuple[str, Objects]],
+        source: dict[str, Any],
+        overwrite: bool = False,
+        aliases: Mapping[str, str] | None = None,
+    ) -> Self:
         """Make a store from ``("<scan>_<viewpoint>", objects)`` pairs."""
         details: dict[str, Any] = {"ids": [], "directions": [], "sizes": []}
 
@@ -68,17 +73,19 @@ class ObjectStore(Store):
                     values.extend(getattr(objects, name))
                 yield key, objects.features
 
-        check_output(out)
-        with atomic(out) as folder:
-            cls.write_rows(folder, blocks(), source)
+        check_store_output(out, overwrite)
+        with atomic(out, replace_folder=overwrite) as folder:
+            cls.write_rows(folder, blocks(), source, aliases)
             np.savez(folder / DETAILS, **details)
         return cls(out)
 
     def objects(self, scan: str, viewpoint: str, most: int | None = None) -> Objects:
         """Give the first ``most`` objects at a viewpoint."""
-        span = self.spans.get(f"{scan}_{viewpoint}", slice(0))
-        tables = (table[span][:most] for table in (self.rows, self._directions, self._sizes))
-        return Objects(self._ids[span][:most], *tables)
+        objects = self.contents(self.spans.get(f"{scan}_{viewpoint}", slice(0)))
+        return Objects._make(table[:most] for table in objects)
+
+    def contents(self, span: slice) -> Objects:
+        return Objects(self._ids[span], self.rows[span], self._directions[span], self._sizes[span])
 
     def attributes(self, span: slice) -> dict[str, Any]:
         shares = self._sizes[span][:, ::-1]
@@ -90,9 +97,12 @@ class ObjectStore(Store):
         }
 
     def require(self, house: House) -> None:
-        """Warn of a house with no objects at all, which more likely means that the file is for other houses."""
+        """Refuse a house with no objects at all, where an agent could never choose one."""
         if not any(f"{house.name}_{name}" in self.spans for name in house.viewpoints):
-            warnings.warn(f"{self.origin} has no object anywhere in house {house.name}.", stacklevel=1)
+            raise InputError(
+                f"{self.origin} has no object anywhere in house {house.name}. "
+                "Use object features that cover every house of the splits in use."
+            )
 
 
 def _objects(owner: str, rows: np.ndarray, attributes: Mapping[str, Any]) -> Objects:

@@ -1,15 +1,19 @@
 """The folder that holds features: one memory-mapped matrix, and an index of each viewpoint's rows in it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+import msgspec
 import numpy as np
 
 from vlnkit.errors import InputError, MissingFileError
+from vlnkit.files.features.fingerprints import Fingerprint, fingerprint
 from vlnkit.files.features.hdf5 import write_datasets
-from vlnkit.utils.cache import cached
+from vlnkit.utils.cache import cached, remembered
+from vlnkit.utils.outputs import check_output
 from vlnkit.utils.progress import track
 from vlnkit.utils.reading import PathLike, Stamped, read_stored
 from vlnkit.utils.writing import write_json
@@ -24,6 +28,7 @@ class _Index(Stamped):
     width: int
     source: dict[str, Any]
     counts: dict[str, int]
+    aliases: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Store:
@@ -32,6 +37,7 @@ class Store:
     Attributes:
         width: Columns in a row.
         source: What made the features.
+        aliases: For the digest of a house's rows, the digest of the captions and the encoder that they came from.
     """
 
     kind: ClassVar[str]
@@ -41,7 +47,7 @@ class Store:
         index = read_stored(self.path / INDEX, _Index, "feature store", FORMAT_VERSION)
         if index.kind != self.kind:
             raise InputError(f"{path} holds {index.kind} features, but {self.kind} features are needed here.")
-        self.width, self.source = index.width, index.source
+        self.width, self.source, self.aliases = index.width, index.source, index.aliases
         bounds = list(accumulate(index.counts.values(), initial=0))
         self.spans = {key: slice(*span) for key, span in zip(index.counts, pairwise(bounds), strict=True)}
         if (self.path / ROWS).stat().st_size != bounds[-1] * self.width * np.dtype(index.dtype).itemsize:
@@ -59,14 +65,30 @@ class Store:
         return cls(cached(f"{cls.kind}s", [path], FORMAT_VERSION, lambda out: cls.convert(path, out)))
 
     @classmethod
-    def convert(cls, path: Path, out: PathLike) -> Self:
+    def convert(cls, path: Path, out: PathLike, overwrite: bool = False) -> Self:
         """Make a store from a file."""
         raise NotImplementedError
 
-    def export(self, path: PathLike) -> None:
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        """A digest of each house's features. A file, its store, its export and their copies all have the same.
+
+        Embedded captions are known by the captions and the encoder, since each machine rounds differently.
+        """
+        contents = ((key, self.contents(span)) for key, span in self.spans.items() if span.stop > span.start)
+        digests = remembered("fingerprint", self.path, lambda: fingerprint(contents))
+        return {house: self.aliases.get(digest, digest) for house, digest in digests.items()}
+
+    def contents(self, span: slice) -> Any:
+        """Give all that the store holds of some rows, as ``write`` takes it."""
+        return self.rows[span]
+
+    def export(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the features as an HDF5 file in DUET's layout."""
+        check_output(path, overwrite)
         spans = track(self.spans.items(), f"Writing {Path(path).name}")
-        write_datasets(path, ((key, self.rows[span], self.attributes(span)) for key, span in spans), self.source)
+        datasets = ((key, self.rows[span], self.attributes(span)) for key, span in spans)
+        write_datasets(path, datasets, self.source, self.aliases)
 
     def attributes(self, span: slice) -> dict[str, Any]:
         """Give what goes with some rows in an HDF5 file."""
@@ -81,10 +103,16 @@ class Store:
         return type(self), (self.path,)  # a spawned process maps the file again instead of getting a copy
 
     @classmethod
-    def write_rows(cls, folder: Path, blocks: Iterable[tuple[str, np.ndarray]], source: dict[str, Any]) -> None:
+    def write_rows(
+        cls,
+        folder: Path,
+        blocks: Iterable[tuple[str, np.ndarray]],
+        source: dict[str, Any],
+        aliases: Mapping[str, str] | None,
+    ) -> None:
         """Stream ``(key, [rows, width])`` blocks into a new folder. Float16 stays; other types become float32."""
         folder.mkdir()
-        index = _Index(FORMAT_VERSION, cls.kind, "<f4", 0, source, {})
+        index = _Index(FORMAT_VERSION, cls.kind, "<f4", 0, source, {}, dict(aliases or {}))
         origin = source.get("file", "The features")
         with (folder / ROWS).open("wb") as file:
             for key, block in blocks:
@@ -102,6 +130,13 @@ class Store:
         if not index.counts:
             raise InputError(f"{origin}: no viewpoint has {cls.kind} features.")
         write_json(folder / INDEX, index)
+
+
+def check_store_output(out: PathLike, overwrite: bool) -> None:
+    """Refuse to write a store over anything but another store, and over that unless asked to."""
+    if Path(out).is_file():
+        raise InputError(f"{out} already exists, and is a file. A store is a folder: choose another name.")
+    check_output(out, overwrite, folder_mark=INDEX)
 
 
 def incomplete(file: Path) -> InputError:

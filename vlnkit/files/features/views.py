@@ -1,16 +1,15 @@
 """View features: 36 rows for each viewpoint, converted once from HDF5 or TSV into a store."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from vlnkit.errors import InputError, some
-from vlnkit.files.features.hdf5 import read_datasets, read_source
-from vlnkit.files.features.store import Store
-from vlnkit.utils.outputs import check_output
+from vlnkit.files.features.hdf5 import read_aliases, read_datasets, read_source
+from vlnkit.files.features.store import Store, check_store_output
 from vlnkit.utils.progress import track
 from vlnkit.utils.reading import PathLike
 from vlnkit.utils.writing import atomic
@@ -24,14 +23,22 @@ class FeatureStore(Store):
     kind = "view"
 
     @classmethod
-    def convert(cls, path: Path, out: PathLike) -> Self:
+    def convert(cls, path: Path, out: PathLike, overwrite: bool = False) -> Self:
         """Make a store from an HDF5 or TSV file."""
         if path.suffix.lower() == ".tsv":
-            return cls.write(out, _read_tsv(path), {"file": str(path)})
-        return cls.write(out, (dataset[:2] for dataset in read_datasets(path)), read_source(path))
+            return cls.write(out, _read_tsv(path), {"file": str(path)}, overwrite)
+        panoramas = (dataset[:2] for dataset in read_datasets(path))
+        return cls.write(out, panoramas, read_source(path), overwrite, read_aliases(path))
 
     @classmethod
-    def write(cls, out: PathLike, panoramas: Iterable[tuple[str, np.ndarray]], source: dict[str, Any]) -> Self:
+    def write(
+        cls,
+        out: PathLike,
+        panoramas: Iterable[tuple[str, np.ndarray]],
+        source: dict[str, Any],
+        overwrite: bool = False,
+        aliases: Mapping[str, str] | None = None,
+    ) -> Self:
         """Make a store from ``("<scan>_<viewpoint>", [36, width])`` pairs."""
 
         def checked() -> Iterator[tuple[str, np.ndarray]]:
@@ -40,9 +47,9 @@ class FeatureStore(Store):
                     raise InputError(f"{source.get('file', out)}: {key} has shape {views.shape}, not ({VIEWS}, width).")
                 yield key, views
 
-        check_output(out)
-        with atomic(out) as folder:
-            cls.write_rows(folder, checked(), source)
+        check_store_output(out, overwrite)
+        with atomic(out, replace_folder=overwrite) as folder:
+            cls.write_rows(folder, checked(), source, aliases)
         return cls(out)
 
     def views(self, scan: str, viewpoint: str) -> np.ndarray:
