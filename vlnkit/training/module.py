@@ -1,20 +1,25 @@
 """The Lightning wiring that the follower and the speaker share."""
 
+import math
 import warnings
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import torch
+from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
+from torch import nn
+from torch.optim import Optimizer
 from torchmetrics import Metric
 
 from vlnkit.data.batch import Batch
 from vlnkit.data.modules import VLNDataModule
 from vlnkit.data.needs import DataNeeds
 from vlnkit.errors import InputError
-from vlnkit.training.checkpoints import (
-    AtomicCheckpointIO,
-)
+from vlnkit.training.checkpoints import AtomicCheckpointIO
+from vlnkit.training.muon import OptimizerName, build_optimizer
+from vlnkit.training.optimizing import clip_gradients
 from vlnkit.training.stored import StoredModule
 from vlnkit.utils.reading import PathLike
 
@@ -24,10 +29,12 @@ class VLNModule(StoredModule):
 
     Attributes:
         selection_score: The score that picks the best checkpoint.
+        clips_each_group: Whether each of the optimiser's groups is clipped by its own norm, or all by one.
         records_decisions: Whether a follower's predictions include its probabilities at each decision.
     """
 
     selection_score: ClassVar[str]
+    clips_each_group: ClassVar[bool] = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,6 +53,12 @@ class VLNModule(StoredModule):
     def finished_stage(self) -> str | None:
         """The stage of the latest step, for a module that trains in stages."""
         return None
+
+    @property
+    def last_step(self) -> float:
+        """The step at which training is planned to end, which is infinite if only a callback can end it."""
+        steps = self.trainer.estimated_stepping_batches
+        return math.inf if steps < 0 else steps
 
     @property
     def at_milestone(self) -> bool:
@@ -73,10 +86,47 @@ class VLNModule(StoredModule):
             self.check_scenes(data.scenes)
 
     @property
+    def attached_trainer(self) -> Trainer | None:
+        """The Trainer, or None for a module that is used without one."""
+        try:
+            return self.trainer
+        except RuntimeError:
+            return None
+
+    @property
+    def loss_scaler(self) -> torch.amp.GradScaler | None:
+        """What scales the loss in fp16."""
+        trainer = self.attached_trainer
+        return getattr(trainer.precision_plugin, "scaler", None) if trainer else None
+
+    @property
     def datamodule(self) -> VLNDataModule | None:
         """The Trainer's DataModule, if it is one of ours."""
-        data = getattr(self._trainer, "datamodule", None)
+        data = getattr(self.attached_trainer, "datamodule", None)
         return data if isinstance(data, VLNDataModule) else None
+
+    def scheduled_optimizer(
+        self,
+        name: OptimizerName,
+        groups: Any,
+        networks: Iterable[nn.Module],
+        share: Callable[[int], float],
+        **adamw: Any,
+    ) -> Any:
+        """Give what ``configure_optimizers`` returns: an optimiser whose rates are multiplied by ``share(step)``."""
+        # The fused kind undoes fp16's loss scale itself, after the gradients have been clipped.
+        optimizer = build_optimizer(name, groups, networks, fused=self.loss_scaler is None, **adamw)
+        # In a function of its own, since a checkpoint would store and restore the attributes of any other callable.
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: share(step))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        if gradient_clip_val:  # Lightning's own way refuses a fused optimiser in bf16, where nothing is scaled
+            groups = [group["params"] for group in optimizer.param_groups]
+            sets = groups if self.clips_each_group else [[weight for group in groups for weight in group]]
+            clip_gradients(sets, gradient_clip_val, by_value=gradient_clip_algorithm == "value")
 
     def on_train_start(self) -> None:
         if data := self.datamodule:
@@ -138,7 +188,7 @@ class VLNModule(StoredModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        if self._trainer and self.trainer.state.fn == "fit" and checkpoint.get("optimizer_states"):
+        if self.attached_trainer and self.trainer.state.fn == "fit" and checkpoint.get("optimizer_states"):
             stored, asked = (each.get("optimizer", "adamw") for each in (checkpoint["hyper_parameters"], self.hparams))
             if stored != asked:
                 raise InputError(
