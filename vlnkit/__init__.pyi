@@ -1,7 +1,12 @@
 from .agent import WPCLAgent as WPCLAgent
 from .agent import WPCLPretrainer as WPCLPretrainer
+from .data import CVDNDataModule as CVDNDataModule
+from .data import MultiTaskDataModule as MultiTaskDataModule
 from .data import R2RDataModule as R2RDataModule
+from .data import R4RDataModule as R4RDataModule
 from .data import REVERIEDataModule as REVERIEDataModule
+from .data import RxRDataModule as RxRDataModule
 from .data import SOONDataModule as SOONDataModule
+from .data import TaskDataModule as TaskDataModule
 from .errors import InputError as InputError
 from .speaker import InstructionGAN as InstructionGAN

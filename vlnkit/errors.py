@@ -1,7 +1,8 @@
 """Errors that the user can mend. The CLI prints them without a traceback."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 MOST_PROBLEMS = 10
 
@@ -43,3 +44,26 @@ def check_format(path: object, found: object, supported: int) -> None:
         raise InputError(
             f"{path} has format version {found}, but this vlnkit reads version {supported}. Upgrade vlnkit."
         )
+
+
+def check_ids(source: object, found: Iterable[str], expected: Collection[str], partial: bool, what: str) -> int:
+    """Refuse answers unless each expected id has exactly one. With ``partial``, the two need only overlap.
+
+    Returns:
+        How many of the answers are not expected.
+    """
+    counts, known = Counter(found), set(expected)
+    if not counts:
+        raise InputError(f"{source} holds no {what}.")
+    unknown = [name for name in counts if name not in known]
+    if len(unknown) == len(counts) or (unknown and not partial):
+        subset = "" if len(unknown) == len(counts) else ", or pass --partial to leave those out"
+        raise InputError(f"{source} has unknown {what}: {some(unknown)}. Check the task and the split{subset}.")
+    if repeated := [name for name, count in counts.items() if count > 1 and name in known]:
+        raise InputError(f"{source} has repeated {what}: {some(repeated)}. Keep one of each.")
+    if not partial and (missing := [name for name in expected if name not in counts]):
+        raise InputError(
+            f"{source} is missing {len(missing):,} of {len(known):,} {what}: {some(missing)}. "
+            "Add them, or pass --partial (in Python, partial=True) to score this subset."
+        )
+    return len(unknown)

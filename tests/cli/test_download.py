@@ -11,7 +11,7 @@ import pytest
 from tests.cli.running import refusal, vlnkit
 from vlnkit.download import catalog
 from vlnkit.download import fetching as downloads
-from vlnkit.download.catalog import Part, Source
+from vlnkit.tasks.sources import Part, Source
 
 GRAPHS = {"a_graph.json": b"[1]", "b_graph.json": b"[2]"}
 TRAIN, UNHASHED = b'[{"path_id": 1}]', b'[{"path_id": 2}]'
@@ -72,7 +72,7 @@ def server(monkeypatch):
         "r2r": [graphs, Part("R2R/train.json", train, sha256(TRAIN))],
         "soon": [graphs, Part("s.json", unhashed)],
     }
-    monkeypatch.setattr("vlnkit.cli.download.DATASETS", datasets)
+    monkeypatch.setattr("vlnkit.cli.download.datasets", lambda: datasets)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server

@@ -8,15 +8,14 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from vlnkit import SOONDataModule
 from vlnkit.data import Batch
-from vlnkit.data.loaders import EvaluationLoader, Source, TrainingLoader
+from vlnkit.data.loaders import EvaluationLoader, Mix, Pool, TrainingLoader
 
 
 def loader(batch_size=2, seed=0, extra=None, **options):
     """Stream the numbers 0 to 9 in place of episodes, each with a random draw."""
     return TrainingLoader(
         Batch([], None),
-        Source(range(10)),
-        extra,
+        Mix(Pool(range(10)), *extra) if extra else Pool(range(10)),
         lambda one, random: (one, random.random()),
         batch_size,
         seed,
@@ -48,7 +47,7 @@ def test_an_epoch_holds_whole_accumulation_windows():
 
 @pytest.mark.parametrize(("share", "extras"), [(0, 0), (0.25, 10), (0.5, 20), (1, 40)])
 def test_extra_episodes_take_exactly_their_share(share, extras):
-    stream = loader(extra=Source(range(10, 20), share))
+    stream = loader(extra=(Pool(range(10, 20), (1,)), share))
     counts = Counter(drawn(chain(stream, stream)))
     assert [counts[number] for number in range(20)] == [(40 - extras) // 10] * 10 + [extras // 10] * 10
 

@@ -17,6 +17,7 @@ MODULES = [R2RDataModule, REVERIEDataModule, SOONDataModule]
 def attached(data, **asked):
     """Give a DataModule the Trainer's view of a module that asks for these things."""
     trainer = {"global_rank": 0, "world_size": 1, "accumulate_grad_batches": 1, "limit_val_batches": 1.0}
+    trainer["overfit_batches"] = 0
     data.trainer = SimpleNamespace(lightning_module=SimpleNamespace(data_needs=DataNeeds(**asked)), **trainer)
     return data
 
@@ -175,7 +176,7 @@ def test_extra_files_with_text_or_token_ids_mix_in(demo_root, tmp_path, share, e
     ]
     data = R2RDataModule(demo_root, "views.hdf5", extra_annotations=files, extra_share=share)
     counts = Counter(one.instr_id for one in episodes(data.train_dataloader()) if one.instr_id.startswith("x"))
-    assert counts == dict.fromkeys(["x_0", "x_1", "x1_0", "x2_0"], extras // 4)
+    assert counts == dict.fromkeys(["x_0", "x_1", "x1", "x2"], extras // 4)
 
 
 def test_a_prepared_datamodule_can_be_sent_to_another_process(demo_root):

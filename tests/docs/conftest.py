@@ -35,7 +35,7 @@ def offline_and_brief(steps):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trainer, "fit", brief_fit)
-        patch.setattr("vlnkit.metrics.navigation.SUCCESS_RADIUS", 100.0)  # or no instruction passes a follower's filter
+        patch.setattr("vlnkit.tasks.measures.SUCCESS_RADIUS", 100.0)  # or no instruction passes a follower's filter
         patch.setattr(socket.socket, "connect", lambda _, address: pytest.fail(f"A snippet asked for {address}."))
         yield
 

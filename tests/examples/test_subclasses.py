@@ -6,7 +6,6 @@ import torch
 
 from examples.custom_text_encoder import LSTMAgent
 from examples.extra_loss import ProgressAgent
-from examples.r4r import PathAgent, R4RDataModule
 from examples.recurrent_memory import RecurrentAgent
 from tests.agent.small import assert_same_weights, quiet_trainer, small_agent, small_data
 from vlnkit import WPCLAgent
@@ -66,23 +65,3 @@ def test_foreign_modules_and_hooks_also_turn_shortcuts_off(demo_root):
     hooked.policy.map_branch.register_forward_hook(lambda *args: None)
     patched.score = lambda *args: WPCLAgent.score(patched, *args)
     assert not any(agent.independent_steps for agent in (replaced, hooked, patched))
-
-
-def test_r4r_teaches_the_whole_path(demo_root, tmp_path):
-    files = {"view_features": "views.hdf5", "feature_size": 16, "object_lists": "object_lists.json"}
-    data, agent = R4RDataModule(demo_root, **files, val_splits=["train"]), small_agent(demo_root, cls=PathAgent)
-    batch = data.batch("train")[::9]
-    assert any(
-        item.path != house.shortest_path(item.path[0], item.path[-1])
-        for item, house in zip(batch.items, batch.houses, strict=True)
-    )
-    for item, trajectory in zip(batch.items, agent.rollout(batch, "teacher").trajectories, strict=True):
-        assert list(dict.fromkeys(trajectory.viewpoints)) == list(dict.fromkeys(item.path))
-    trainer = quiet_trainer(tmp_path, max_steps=1, limit_val_batches=1)
-    trainer.fit(agent, data)
-    assert agent.monitored == "train/ndtw"
-
-
-def test_r4r_val_seen_has_its_published_size(real_root):
-    items = R4RDataModule(real_root).read_items("val_seen")
-    assert (len(items), sum(len(item.instructions) for item in items)) == (115, 1035)  # google-research/r4r's README

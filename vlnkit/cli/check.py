@@ -5,12 +5,12 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+from vlnkit.cli.options import add_task_option
 from vlnkit.download.survey import QUICK_BYTES, Survey
 from vlnkit.errors import InputError, MissingFileError, some
-from vlnkit.files.root import BENCHMARK_SPLITS, DUET_VIEWS, PUBLISHED, DataRoot
+from vlnkit.files.root import DUET_VIEWS, PUBLISHED, DataRoot
 from vlnkit.recipes import load_recipe, recipe_names
-
-TASKS = {f"vlnkit.{task.upper()}DataModule": task for task in BENCHMARK_SPLITS}
+from vlnkit.tasks import get_task, task_names
 
 
 def main(arguments: list[str]) -> None:
@@ -18,6 +18,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("root", type=Path, metavar="DIR", help="the data root")
     full = f"also read feature files of over {QUICK_BYTES // 10**6} MB, which converts them into the cache"
     parser.add_argument("--full", action="store_true", help=full)
+    add_task_option(parser, default=None)  # every registered task is checked, and this registers one's own
     options = parser.parse_args(arguments)
 
     survey = Survey(options.root.expanduser().absolute(), options.full)
@@ -45,13 +46,15 @@ def _needs(recipe: str, survey: Survey) -> tuple[str, ...]:
     """Say what a root lacks for a recipe."""
     data = load_recipe(recipe)["data"]
     settings = {"view_features": DUET_VIEWS} | data.get("init_args", {})
-    root = DataRoot(survey.path, TASKS[data["class_path"]], settings.get("version", 1))
-    train, seen, unseen, _ = BENCHMARK_SPLITS[root.task]
-    splits = [train, *settings.get("val_splits", [*filter(root.has_split, (seen, unseen))] or [unseen])]
-    files = [root.split_file(split) for split in filter(root.has_split, splits)]
+    own = (name for name in task_names() if data["class_path"] == f"vlnkit.{get_task(name).title}DataModule")
+    files, downloads = [], []
+    for task in settings.get("tasks") or own:
+        root = DataRoot(survey.path, task, settings.get("version", 1))
+        usual = [*filter(root.has_split, root.rules.val_splits)] or root.rules.val_splits[-1:]
+        splits = [root.rules.splits[0], *settings.get("val_splits", usual)]
+        files += map(root.split_file, filter(root.has_split, splits))
+        downloads += [] if survey.houses and all(map(root.has_split, splits)) else [root.name]
     scans = set().union(*(survey.splits.get(file, ()) for file in files))
-
-    downloads = [] if survey.houses and len(files) == len(splits) else [root.name]
     others = [f"a sound {file.name}" for file in files if survey.houses and file not in survey.splits]
     inputs = [settings.get(key) for key in ("view_features", "object_features", "object_lists")]
     for name in [*(name.partition(":")[0] for name in inputs if name), *settings.get("extra_annotations", [])]:

@@ -5,16 +5,18 @@ import shlex
 from collections import defaultdict
 from pathlib import Path
 
-from vlnkit.download.catalog import BY_HAND, DATASETS, TERMS, Part, Source
+from vlnkit.download.catalog import BY_HAND, TERMS, datasets
 from vlnkit.download.fetching import TIMEOUT, fetch, is_altered, is_missing
 from vlnkit.errors import InputError
+from vlnkit.tasks.sources import Part, Source
 from vlnkit.utils.progress import say
 
 
 def main(arguments: list[str]) -> None:
-    options = _options(arguments)
+    known = datasets()
+    options = _options(arguments, list(known))
     root = options.root.expanduser()
-    parts = list({part.place: part for name in options.names for part in DATASETS.get(name, [])}.values())
+    parts = list({part.place: part for name in options.names for part in known.get(name, [])}.values())
     needed: dict[Source, list[Part]] = defaultdict(list)
     for part in parts:
         if is_missing(part, root):
@@ -45,10 +47,10 @@ def main(arguments: list[str]) -> None:
     say(f"{root} {'now' if needed else 'already'} has {names}. `vlnkit check {folder}` lists the recipes that can run.")
 
 
-def _options(arguments: list[str]) -> argparse.Namespace:
+def _options(arguments: list[str], known: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="vlnkit download", description=__doc__)
-    names = f"{', '.join(DATASETS)}; for {' and '.join(BY_HAND)} it only says how to get them"
-    parser.add_argument("names", nargs="+", type=str.lower, choices=[*DATASETS, *BY_HAND], metavar="NAME", help=names)
+    names = f"{', '.join(known)}; for {', '.join(BY_HAND)} it only says how to get them"
+    parser.add_argument("names", nargs="+", type=str.lower, choices=[*known, *BY_HAND], metavar="NAME", help=names)
     parser.add_argument("--root", type=Path, required=True, metavar="DIR", help="the data root to make or add to")
     parser.add_argument("--accept-terms", action="store_true", help=f"accept Matterport3D's terms of use: {TERMS}")
     parser.add_argument("--list", action="store_true", help="only print the name and address of what is missing")

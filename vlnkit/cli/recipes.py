@@ -4,6 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from vlnkit.cli.options import add_overwrite_option
 from vlnkit.recipes import recipe_names, recipe_summary, recipe_text
 from vlnkit.utils.outputs import check_output
 from vlnkit.utils.progress import say
@@ -14,6 +15,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="vlnkit recipes", description=__doc__)
     parser.add_argument("name", nargs="?", help="the recipe to print or copy (default: list them all)")
     parser.add_argument("--out", type=Path, metavar="FILE", help="write the recipe to a new file")
+    add_overwrite_option(parser)
     options = parser.parse_args(arguments)
 
     if options.name is None:
@@ -25,6 +27,6 @@ def main(arguments: list[str]) -> None:
     elif options.out is None:
         print(recipe_text(options.name), end="")
     else:
-        check_output(options.out)
+        check_output(options.out, options.overwrite)
         write_text(options.out, recipe_text(options.name))
         say(f"Wrote {options.out}. Run it with `vlnkit fit --config {shlex.quote(str(options.out))} --data.root DIR`.")

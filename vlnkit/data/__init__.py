@@ -1,4 +1,4 @@
-"""Batches and the three DataModules."""
+"""Batches and DataModules."""
 
 import lazy_loader
 

@@ -1,6 +1,11 @@
+from .base import VLNDataModule as VLNDataModule
 from .batch import Batch as Batch
+from .modules import CVDNDataModule as CVDNDataModule
 from .modules import R2RDataModule as R2RDataModule
+from .modules import R4RDataModule as R4RDataModule
 from .modules import REVERIEDataModule as REVERIEDataModule
+from .modules import RxRDataModule as RxRDataModule
 from .modules import SOONDataModule as SOONDataModule
-from .modules import VLNDataModule as VLNDataModule
+from .modules import TaskDataModule as TaskDataModule
+from .multitask import MultiTaskDataModule as MultiTaskDataModule
 from .scenes import Scenes as Scenes

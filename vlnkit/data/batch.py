@@ -7,6 +7,8 @@ import numpy as np
 
 from vlnkit import viz
 from vlnkit.data.scenes import Scenes
+from vlnkit.files.features.objects import Objects
+from vlnkit.tasks import get_task
 from vlnkit.world.episode import Episode, Item
 from vlnkit.world.house import House
 
@@ -19,6 +21,7 @@ class Batch:
         split: The name under which scores are logged.
         seed: Seeds dropout and sampling in a training step, so that a resumed run repeats them.
         most_objects: How many objects a viewpoint shows. None is all.
+        task: The task of a split's episodes. A training batch, which may mix tasks, has none.
     """
 
     episodes: list[Episode]
@@ -26,6 +29,7 @@ class Batch:
     split: str = "train"
     seed: int | None = None
     most_objects: int | None = None
+    task: str | None = None
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -53,6 +57,13 @@ class Batch:
     def handedness(self) -> np.ndarray:
         """What multiplies each episode's turns: 1, or -1 if it is mirrored."""
         return np.array([-1 if episode.mirrored else 1 for episode in self.episodes])
+
+    def objects(self, row: int, viewpoint: str) -> Objects:
+        """Give the objects that an episode's agent sees at a viewpoint. If its task chooses none, it sees none."""
+        item = self.episodes[row].item
+        return self.scenes.objects(
+            item.scan, viewpoint, self.most_objects if get_task(item.task).chooses_objects else 0
+        )
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Stay as it is when Lightning moves batches: features go to the device when they are read."""

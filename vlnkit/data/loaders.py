@@ -2,31 +2,66 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from vlnkit.data.batch import Batch
 from vlnkit.world.episode import Episode
 
-STEP, EXTRA, MAIN, VARIATION = range(4)  # the random streams that derive from one seed
+STEP, EXTRA, MAIN, VARIATION, ORDER = range(5)  # the random streams that derive from one seed
+Seed = tuple[int, ...]
+
+
+@lru_cache(maxsize=64)
+def _permutation(seed: Seed, size: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(size)
 
 
 @dataclass
-class Source:
-    """Episodes that make up ``share`` of the training stream, reshuffled after each pass."""
+class Pool:
+    """Episodes that are drawn in a new order on each pass. ``stream`` tells its orders from other pools'."""
 
     episodes: Sequence[Episode]
-    share: float = 1.0
-    _order: tuple[tuple[int, ...], np.ndarray] | None = field(default=None, repr=False)
+    stream: Seed = (MAIN,)
 
-    def draw(self, count: int, seed: tuple[int, ...]) -> Episode:
+    @property
+    def pools(self) -> list["Pool"]:
+        return [self]
+
+    def draw(self, count: int, seed: int) -> Episode:
         """Give the episode that follows ``count`` earlier draws."""
         passes, place = divmod(count, len(self.episodes))
-        key = (*seed, passes)
-        if self._order is None or self._order[0] != key:
-            self._order = key, np.random.default_rng(key).permutation(len(self.episodes))
-        return self.episodes[self._order[1][place]]
+        return self.episodes[_permutation((seed, *self.stream, passes), len(self.episodes))[place]]
+
+
+@dataclass
+class Mix:
+    """Two streams in one, of which ``second`` has exactly its ``share``.
+
+    Attributes:
+        shuffled: Shuffle each run of this many draws. In a fixed rhythm, a task might always get the teacher's walk.
+    """
+
+    first: "Pool | Mix"
+    second: "Pool | Mix"
+    share: float
+    shuffled: int = 1
+
+    @property
+    def pools(self) -> list[Pool]:
+        return self.first.pools + self.second.pools
+
+    def draw(self, count: int, seed: int) -> Episode:
+        """Give the episode that follows ``count`` earlier draws."""
+        if self.shuffled > 1:
+            run, place = divmod(count, self.shuffled)
+            count += int(_permutation((seed, ORDER, run), self.shuffled)[place]) - place
+        seconds = math.floor(count * self.share)
+        if math.floor((count + 1) * self.share) > seconds:
+            return self.second.draw(seconds, seed)
+        return self.first.draw(count - seconds, seed)
 
 
 @dataclass
@@ -35,40 +70,41 @@ class TrainingLoader:
 
     Attributes:
         template: What every batch shares.
-        extra: Episodes that are mixed into ``main`` at their share.
         vary: Redraws what training randomises in an episode, such as its goal.
         window: Batches in one optimiser step. An epoch holds whole windows.
+        overfit: Repeat this many batches, or this share of an epoch's, as the Trainer's ``overfit_batches`` asks.
         position: Episodes drawn so far by all ranks together.
     """
 
     template: Batch
-    main: Source
-    extra: Source | None
+    stream: Pool | Mix
     vary: Callable[[Episode, np.random.Generator], Episode]
     batch_size: int
     seed: int
     rank: int = 0
     world_size: int = 1
     window: int = 1
+    overfit: float = 0
     position: int = 0
 
     def __len__(self) -> int:
-        episodes = len(self.main.episodes) + (len(self.extra.episodes) if self.extra else 0)
+        episodes = sum(len(pool.episodes) for pool in self.stream.pools)
         return math.ceil(episodes / (self.batch_size * self.world_size * self.window)) * self.window
 
     def __iter__(self) -> Iterator[Batch]:
+        stride = self.batch_size * self.world_size
+        repeated = self.overfit if isinstance(self.overfit, int) else int(self.overfit * len(self))
         for _ in range(len(self)):
-            first = self.position + self.rank * self.batch_size
-            self.position += self.batch_size * self.world_size
+            first = (self.position % (repeated * stride) if repeated else self.position) + self.rank * self.batch_size
+            self.position += stride
             episodes = [self._episode(place) for place in range(first, first + self.batch_size)]
             seed = int(np.random.SeedSequence((self.seed, STEP, first)).generate_state(1)[0])
             yield replace(self.template, episodes=episodes, seed=seed)
 
     def first_passes(self) -> Iterator[Episode]:
-        """Give every episode once: the main ones and then the extra ones, each in the order of their first draws."""
-        for source, stream in ((self.main, MAIN), (self.extra, EXTRA)):
-            if source:
-                yield from (source.draw(count, (self.seed, stream)) for count in range(len(source.episodes)))
+        """Give every episode once, pool after pool, in the order of their first draws."""
+        for pool in self.stream.pools:
+            yield from (pool.draw(count, self.seed) for count in range(len(pool.episodes)))
 
     def state_dict(self) -> dict[str, int]:
         """Give what Lightning stores in a checkpoint."""
@@ -79,13 +115,7 @@ class TrainingLoader:
         self.seed, self.position = state["seed"], state["position"]
 
     def _episode(self, place: int) -> Episode:
-        share = self.extra.share if self.extra else 0.0
-        extras = math.floor(place * share)
-        if self.extra and math.floor((place + 1) * share) > extras:
-            episode = self.extra.draw(extras, (self.seed, EXTRA))
-        else:
-            episode = self.main.draw(place - extras, (self.seed, MAIN))
-        return self.vary(episode, np.random.default_rng((self.seed, VARIATION, place)))
+        return self.vary(self.stream.draw(place, self.seed), np.random.default_rng((self.seed, VARIATION, place)))
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Fetch published files into a data root. A file appears there only once it is checked, and never replaces one."""
 
 import hashlib
+import math
 import shutil
 import tempfile
 import zipfile
@@ -9,15 +10,15 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import msgspec
-
-from vlnkit.download.catalog import Part, Source
 from vlnkit.errors import InputError
-from vlnkit.utils.reading import read_json
+from vlnkit.tasks.sources import Part, Source
+from vlnkit.utils.progress import track
+from vlnkit.utils.reading import is_record_file, read_entries
 from vlnkit.utils.writing import explaining_no_room
 
 MOST_UNPACKED_BYTES = 20_000_000_000
 TIMEOUT = 60.0
+MEGABYTE = 10**6
 
 
 def is_missing(part: Part, root: Path) -> bool:
@@ -84,24 +85,20 @@ def _receive(address: str, path: Path, timeout: float) -> None:
 
 
 def _download(url: str, path: Path, timeout: float) -> None:
-    import pooch
     import requests
-    from tqdm import tqdm
-    from tqdm.utils import CallbackIOWrapper
 
-    def expect(response: requests.Response, **_: object) -> None:
-        size = response.headers.get("Content-Length", "")
-        bar.total = int(size) if size.isdecimal() and "Content-Encoding" not in response.headers else None
-
-    downloader = pooch.HTTPDownloader(chunk_size=1 << 18, timeout=timeout, hooks={"response": expect})
     try:
-        with path.open("wb") as file, tqdm(desc=path.name[:28], unit="B", unit_scale=True) as bar:
-            downloader(url, CallbackIOWrapper(bar.update, file, "write"), None)
+        with requests.get(url, stream=True, timeout=timeout) as response, path.open("wb") as file:
+            response.raise_for_status()
+            size = response.headers.get("Content-Length", "")
+            known = size.isdecimal() and "Content-Encoding" not in response.headers
+            total = math.ceil(int(size) / MEGABYTE) if known else None
+            file.writelines(track(response.iter_content(MEGABYTE), f"Megabytes of {path.name[:28]}", total))
     except requests.HTTPError as error:
         assert error.response is not None
         raise InputError(f"the server answered {error.response.status_code} {error.response.reason}.") from None
     except requests.exceptions.ChunkedEncodingError:
-        raise InputError(f"the transfer was cut short after {path.stat().st_size:,} bytes.") from None
+        raise InputError("the transfer was cut short.") from None
     except requests.RequestException as error:
         cause: BaseException = error
         while cause.__context__:  # requests wraps the system's one line in three of its own
@@ -139,9 +136,9 @@ def _verify(part: Part, staging: Path) -> None:
         raise InputError(f"it has {len(files):,} of the {part.files:,} files for {part.place}.")
     if is_altered(part, staging):
         raise InputError(f"{part.place} is damaged or was changed: its SHA-256 is not the published one.")
-    if part.sha256 is None and files[0].suffix == ".json":
+    if part.sha256 is None and is_record_file(files[0]):
         try:
-            read_json(files[0], msgspec.Raw, "JSON file")
+            read_entries(files[0], "JSON file", ())
         except InputError:
             raise InputError("it is cut short, or is not JSON.") from None
 

@@ -1,6 +1,5 @@
 """Read everything in a data root as training would, and note what is there and what is wrong."""
 
-import warnings
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,8 @@ from vlnkit.files.features.lists import ObjectLists
 from vlnkit.files.features.objects import ObjectStore
 from vlnkit.files.features.store import is_store, stored_kind
 from vlnkit.files.features.views import FeatureStore
-from vlnkit.files.root import BENCHMARK_SPLITS, HOUSE_FOLDERS, DataRoot, require_instructions, require_root
+from vlnkit.files.root import HOUSE_FOLDERS, DataRoot, require_root
+from vlnkit.tasks import get_task, task_names
 from vlnkit.world.house import Houses
 
 QUICK_BYTES = 200_000_000
@@ -44,8 +44,9 @@ class Survey:
         self.houses = Houses(path)
         if any((path / folder).exists() for folder in HOUSE_FOLDERS):
             self._read_houses()
-        for root in (*(DataRoot(path, task) for task in BENCHMARK_SPLITS), DataRoot(path, "reverie", 2)):
-            self._read_splits(root)
+        for task in map(get_task, task_names()):
+            for version in task.versions:
+                self._read_splits(DataRoot(path, task.name, version))
         for file in sorted([*path.glob("[!.]*"), *path.glob("*/features/[!.]*")]):
             with self._noting_problems():
                 self._read_input(file)
@@ -68,16 +69,14 @@ class Survey:
     def _read_splits(self, root: DataRoot) -> None:
         if self.houses:
             root.houses = self.houses
-        for split in filter(root.has_split, BENCHMARK_SPLITS[root.task]):
-            with self._noting_problems(), warnings.catch_warnings(record=True) as remarks:
-                warnings.simplefilter("always")
-                file, items = root.split_file(split), root.items(split)
-                require_instructions(items, str(file))
-                self.splits[file] = scans = {item.scan for item in items}
-                episodes = sum(len(item.instructions) for item in items)
-                answers = "" if all(item.has_answer for item in items) else ", answers withheld"
-                notes = "".join(f". {remark.message}" for remark in remarks)
-                self.found[file] = f"{episodes:,} episodes in {len(scans):,} houses{answers}{notes}"
+        places = root.rules.split_places("*", root.version)
+        files = {file for place in places for packed in ("", ".gz") for file in self.path.glob(place + packed)}
+        for file in sorted(file for file in files if not file.name.startswith(".")):
+            with self._noting_problems():
+                episodes = root.episodes(str(file))
+                self.splits[file] = scans = {episode.item.scan for episode in episodes}
+                answers = "" if all(episode.item.has_answer for episode in episodes) else ", answers withheld"
+                self.found[file] = f"{len(episodes):,} episodes in {len(scans):,} houses{answers}"
 
     def _read_input(self, path: Path) -> None:
         if is_store(path):

@@ -49,7 +49,7 @@ class Sighting(msgspec.Struct):
     name: str | None = None
 
 
-Sightings = dict[str, Sighting]
+VisibleObjects = dict[str, Sighting]
 
 
 class Boxes:
@@ -59,12 +59,12 @@ class Boxes:
         self.path = path
         self._targets: dict[str, dict[str, Target]] = {}
 
-    def visible(self, scan: str, viewpoint: str) -> Sightings:
+    def visible(self, scan: str, viewpoint: str) -> VisibleObjects:
         """Give the objects that some view of a viewpoint shows, by id."""
         if self._merged is None:
             file = self.path / f"{scan}_{viewpoint}.json"
             try:
-                listed = read_json(file, dict[str, Sightings], KIND)[viewpoint]
+                listed = read_json(file, dict[str, VisibleObjects], KIND)[viewpoint]
             except MissingFileError as error:
                 raise MissingFileError(f"{error} Each viewpoint needs one. {download_advice('reverie')}") from None
             except KeyError:
@@ -94,5 +94,5 @@ class Boxes:
         return self._targets[house.name]
 
     @cached_property
-    def _merged(self) -> dict[str, Sightings] | None:
-        return None if self.path.is_dir() else read_json(self.path, dict[str, Sightings], KIND)
+    def _merged(self) -> dict[str, VisibleObjects] | None:
+        return None if self.path.is_dir() else read_json(self.path, dict[str, VisibleObjects], KIND)

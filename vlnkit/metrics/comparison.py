@@ -1,6 +1,6 @@
 """Whether one model scores higher than another, by a paired bootstrap."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from vlnkit.errors import InputError, some
 from vlnkit.metrics.instructions import tokenized_corpus
-from vlnkit.metrics.navigation import SplLength, pre_exploration, score_each
+from vlnkit.metrics.navigation import match, pre_exploration, score_each
+from vlnkit.tasks import SplLength
 from vlnkit.world.episode import Episode, Trajectory
 from vlnkit.world.house import House
 
@@ -82,8 +83,9 @@ def compare_trajectories(
     houses: Mapping[str, House],
     spl_length: SplLength = "shortest",
     seed: int = 0,
+    partial: bool = False,
 ) -> Comparison:
-    """Compare two agents on the same episodes, in any order.
+    """Compare two agents on the same episodes, in any order: all of ``episodes``, or with ``partial`` some.
 
     A side is one run's trajectories, or a list of runs (such as seeds), whose scores are averaged in each episode.
     """
@@ -92,10 +94,12 @@ def compare_trajectories(
     if unlike := next((ids for ids in others if ids != first), None):
         odd = some(sorted(set(first) ^ set(unlike))) or "a repeated one"
         raise InputError(f"A paired comparison needs the same episodes in every run, but they differ in {odd}.")
+    pairs = match(sides[0][0], episodes, partial)
     rows = [[score_each(run, episodes, houses, spl_length) for run in side] for side in sides]
-    values = [np.array([[list(row.values()) for row in run] for run in side]) for side in rows]
+    names = [name for name in rows[0][0][0] if all(name in run[0] for side in rows for run in side)]
+    values = [np.array([[[row[name] for name in names] for row in run] for run in side]) for side in rows]
     marked = {walk.instr_id for side in sides for run in side for walk in run if walk.pre_explored}
-    scores = paired_bootstrap(values[0], values[1], list(rows[0][0][0]), seed)
+    scores = paired_bootstrap(values[0], values[1], names, seed, [episode.item.route for _, episode in pairs])
     return Comparison(len(first), scores, **pre_exploration(len(marked), len(first)))
 
 
@@ -104,24 +108,36 @@ def compare_instructions(
     b: Sequence[str] | Sequence[Sequence[str]],
     references: Sequence[Sequence[str]],
     seed: int = 0,
+    paths: Sequence[Hashable] | None = None,
 ) -> Comparison:
     """Compare two speakers by the scores that are means over items: ROUGE-L and CIDEr.
 
-    A side is one run's raw sentences, in the order of ``references``, or a list of runs.
+    A side is one run's raw sentences, in the order of ``references``, or a list of runs. ``paths`` names each
+    item's path, such as by ``item.route``, where several items share one.
     """
     corpora = ((tokenized_corpus(run, references, ["cider"]) for run in _runs(side, str)) for side in (a, b))
     values = [np.array([np.stack([run.rouge_l(), run.cider()], axis=1) for run in side]) for side in corpora]
-    return Comparison(len(references), paired_bootstrap(values[0], values[1], ["rouge_l", "cider"], seed))
+    return Comparison(len(references), paired_bootstrap(values[0], values[1], ["rouge_l", "cider"], seed, paths))
 
 
-def paired_bootstrap(a: np.ndarray, b: np.ndarray, names: Sequence[str], seed: int = 0) -> dict[str, Difference]:
-    """Give percentile intervals from redrawing the episodes. Each side's scores are ``[runs, episodes, names]``."""
+def paired_bootstrap(
+    a: np.ndarray, b: np.ndarray, names: Sequence[str], seed: int = 0, groups: Sequence[Hashable] | None = None
+) -> dict[str, Difference]:
+    """Give percentile intervals from redrawing whole groups of episodes, such as those that share a path.
+
+    Each side's scores are ``[runs, episodes, names]``. ``groups`` names each episode's; by default each is its own.
+    """
     gaps, random = b.mean(axis=0) - a.mean(axis=0), np.random.default_rng(seed)
-    size, means = len(gaps), []
+    numbers: dict[Hashable, int] = {}
+    owners = [numbers.setdefault(name, len(numbers)) for name in (range(len(gaps)) if groups is None else groups)]
+    size, means = len(numbers), []
+    totals = np.zeros((size, len(names) + 1))  # each group's summed gaps, and its number of episodes
+    np.add.at(totals, owners, np.column_stack([gaps, np.ones(len(gaps))]))
     step = max(1, DRAWS_AT_ONCE // size)
     for done in range(0, RESAMPLES, step):
         draws = random.integers(size, size=(min(step, RESAMPLES - done), size))
-        means.append(np.array([np.bincount(draw, minlength=size) for draw in draws], float) @ gaps / size)
+        drawn = np.array([np.bincount(draw, minlength=size) for draw in draws], float) @ totals
+        means.append(drawn[:, :-1] / drawn[:, -1:])
     low, high = np.quantile(np.concatenate(means), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
     runs = [side.mean(axis=1) for side in (a, b)]
     spreads = [side.std(axis=0, ddof=1).tolist() if len(side) > 1 else [None] * len(names) for side in runs]

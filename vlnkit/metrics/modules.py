@@ -1,73 +1,90 @@
 """The scores as torchmetrics classes. They give the same result in any batches and on any number of processes."""
 
-import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+import msgspec
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from vlnkit.errors import InputError, check_ids
 from vlnkit.metrics.instructions import DEFAULT_METRICS, diversity, score_instructions
-from vlnkit.metrics.navigation import SCORE_NAMES, SplLength, pre_exploration, score_trajectory
-from vlnkit.world.episode import Episode, Task, Trajectory
+from vlnkit.metrics.navigation import RUN, Outcome, outcome, pre_exploration, summarize
+from vlnkit.tasks import DEFAULT_TASK, SplLength
+from vlnkit.world.episode import Episode, Trajectory
 from vlnkit.world.house import House
 
 
-class NavigationScores(Metric):
-    """The means of ``score_trajectory``, and counts of ``episodes`` and any ``pre_explored``."""
-
-    full_state_update = False
-    totals: Tensor
-    episodes: Tensor
-    pre_explored: Tensor
-
-    def __init__(self, task: Task = "r2r", spl_length: SplLength = "shortest", **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.names, self.spl_length = SCORE_NAMES[task], spl_length
-        self.add_state("totals", torch.zeros(len(self.names), dtype=torch.float64), dist_reduce_fx="sum")
-        for count in ("episodes", "pre_explored"):
-            self.add_state(count, torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
-
-    def update(
-        self, trajectories: Sequence[Trajectory], episodes: Sequence[Episode], houses: Mapping[str, House]
-    ) -> None:
-        """Add one trajectory for each of ``episodes``."""
-        pairs = zip(trajectories, episodes, strict=True)
-        rows = [score_trajectory(walk, episode, houses[episode.item.scan], self.spl_length) for walk, episode in pairs]
-        self.totals += self.totals.new_tensor([sum(row[name] for row in rows) for name in self.names])
-        self.episodes += len(rows)
-        self.pre_explored += sum(walk.pre_explored for walk in trajectories)
-
-    def compute(self) -> dict[str, Tensor]:
-        """Give the scores of everything added."""
-        scores = {"episodes": self.episodes} | dict(zip(self.names, self.totals / self.episodes, strict=True))
-        quiet = torch.distributed.is_initialized() and torch.distributed.get_rank() > 0
-        marks = pre_exploration(int(self.pre_explored), int(self.episodes), quiet)
-        return scores | dict.fromkeys(marks, self.pre_explored)
-
-
-class InstructionScores(Metric):
-    """``score_instructions`` over everything added, with the sentences' diversity."""
+class _CorpusMetric(Metric):
+    """Keeps a record of each episode, and scores them all together at the end."""
 
     full_state_update = False
     lines: list[Tensor]
 
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("lines", [], dist_reduce_fx="cat")  # JSON Lines as bytes, since only tensors cross processes
+
+    def keep(self, records: Iterable[Any]) -> None:
+        text = msgspec.json.Encoder().encode_lines(records)
+        self.lines.append(torch.tensor(np.frombuffer(text, np.uint8), device=self.device))
+
+    def kept(self, schema: Any) -> list[Any]:
+        text = dim_zero_cat(self.lines).cpu().numpy().tobytes() if len(self.lines) else b""
+        return msgspec.json.Decoder(schema).decode_lines(text)
+
+    def as_tensors(self, scores: Mapping[str, float]) -> dict[str, Tensor]:
+        return {name: torch.tensor(value, dtype=torch.float64, device=self.device) for name, value in scores.items()}
+
+    @property
+    def quiet(self) -> bool:
+        return torch.distributed.is_initialized() and torch.distributed.get_rank() > 0
+
+
+class NavigationScores(_CorpusMetric):
+    """What ``score_trajectories`` gives, over everything added."""
+
+    def __init__(self, task: str = DEFAULT_TASK, spl_length: SplLength = "shortest", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.task, self.spl_length = task, spl_length
+
+    def update(
+        self, trajectories: Sequence[Trajectory], episodes: Sequence[Episode], houses: Mapping[str, House]
+    ) -> None:
+        """Add one trajectory for each of ``episodes``, in their order."""
+        if [walk.instr_id for walk in trajectories] != [episode.instr_id for episode in episodes]:
+            raise InputError("Give one trajectory for each episode, in the episodes' order.")
+        if other := next((episode.item.task for episode in episodes if episode.item.task != self.task), None):
+            raise InputError(f"These scores are for {self.task}, but an episode is of {other}.")
+        self.keep(outcome(*pair, houses, self.spl_length) for pair in zip(trajectories, episodes, strict=True))
+
+    def compute(self) -> dict[str, Tensor]:
+        """Give the scores of everything added, in which no episode may come twice."""
+        outcomes = self.kept(Outcome)
+        ids = [one.instr_id for one in outcomes]
+        check_ids(RUN, ids, ids, False, "episodes")
+        return self.as_tensors(summarize(outcomes, self.task, self.quiet))
+
+
+class InstructionScores(_CorpusMetric):
+    """``score_instructions`` over everything added, with the sentences' diversity."""
+
     def __init__(self, metrics: Collection[str] = DEFAULT_METRICS, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.metrics = metrics
-        self.add_state("lines", [], dist_reduce_fx="cat")  # JSON Lines as bytes, since only tensors cross processes
 
-    def update(self, sentences: Sequence[str], references: Sequence[Sequence[str]]) -> None:
-        """Add raw sentences, each with its raw references."""
-        text = "".join(json.dumps(pair) + "\n" for pair in zip(sentences, references, strict=True))
-        self.lines.append(torch.tensor(list(text.encode()), dtype=torch.uint8, device=self.device))
+    def update(
+        self, sentences: Sequence[str], references: Sequence[Sequence[str]], pre_explored: Sequence[bool] = ()
+    ) -> None:
+        """Add raw sentences, each with its raw references, and whether the speaker trained on held-out data there."""
+        self.keep(zip(sentences, references, pre_explored or [False] * len(sentences), strict=True))
 
     def compute(self) -> dict[str, Tensor]:
         """Give the scores of everything added."""
-        pairs = [json.loads(line) for line in dim_zero_cat(self.lines).cpu().numpy().tobytes().splitlines()]
-        sentences, references = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        scores = score_instructions(sentences, references, self.metrics)
-        scores |= diversity(sentences) | {"episodes": len(pairs)}
-        return {name: torch.tensor(value, dtype=torch.float64, device=self.device) for name, value in scores.items()}
+        records = self.kept(tuple[str, list[str], bool])
+        sentences, references, marks = ([record[column] for record in records] for column in range(3))
+        scores = score_instructions(sentences, references, self.metrics) | diversity(sentences)
+        return self.as_tensors(scores | {"episodes": len(marks)} | pre_exploration(sum(marks), len(marks), self.quiet))

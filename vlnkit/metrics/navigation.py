@@ -1,30 +1,23 @@
-"""Navigation and grounding scores, as the benchmarks' evaluators define them."""
+"""Navigation and grounding scores of whole runs. Each task defines its own."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import groupby, pairwise
-from typing import Literal
+from typing import NamedTuple
 
-import numpy as np
-
-from vlnkit.errors import InputError, some
+from vlnkit.errors import InputError, check_ids, some
+from vlnkit.tasks import SplLength, get_task
 from vlnkit.utils.progress import say
-from vlnkit.world.episode import Episode, Task, Trajectory
+from vlnkit.world.episode import Episode, Trajectory
 from vlnkit.world.house import House
 
-SUCCESS_RADIUS = 3.0
-SplLength = Literal["shortest", "annotated"]
-SCORE_NAMES: dict[Task, tuple[str, ...]] = {
-    "r2r": ("tl", "ne", "osr", "sr", "spl", "ndtw", "sdtw", "cls"),
-    "reverie": ("tl", "osr", "sr", "spl", "rgs", "rgspl"),
-    "soon": ("tl", "ne", "osr", "sr", "spl", "det_sr", "det_spl"),
-}
+RUN = "The run"
 
 
 def score_trajectory(
     trajectory: Trajectory, episode: Episode, house: House, spl_length: SplLength = "shortest"
 ) -> dict[str, float]:
-    """Score one episode: ``tl`` and ``ne`` in metres, the rest in percent.
+    """Score one episode by its task's rules: lengths in metres, the rest in percent.
 
     Args:
         trajectory: What the agent did. Turns on the spot are merged.
@@ -33,42 +26,9 @@ def score_trajectory(
         spl_length: SPL's ideal length: the official shortest distance, or DUET's length of the annotated path.
 
     Raises:
-        InputError: If the trajectory begins elsewhere than the start, or steps along no edge.
+        InputError: If the trajectory begins elsewhere than the start or steps along no edge, or the goal is withheld.
     """
-    item, target, distances = episode.item, episode.item.target, house.distances
-    walked = [row for row, _ in groupby(episode.trace(trajectory.viewpoints, house))]
-    reference = [house.index(viewpoint) for viewpoint in item.path]
-    between = distances[walked][:, reference]  # [walked, reference]
-    stop = trajectory.viewpoints[-1]
-    box = target.boxes.get(stop) if target else None
-    goal = walked[-1] if box else reference[-1]  # in SOON, any viewpoint with a box becomes the goal
-
-    length, annotated = (sum(distances[step] for step in pairwise(path)) for path in (walked, reference))
-    ideal = annotated if spl_length == "annotated" and item.task != "soon" else distances[reference[0], goal]
-    efficiency = ideal / length if length > ideal else 1.0
-    error = distances[walked[-1], goal]
-    if item.task == "reverie" and target:
-        success = stop in target.viewpoints
-        oracle = any(viewpoint in target.viewpoints for viewpoint in trajectory.viewpoints)
-    else:
-        success = error < SUCCESS_RADIUS
-        oracle = distances[walked[between[:, -1].argmin()], goal] < SUCCESS_RADIUS
-
-    shares = {"osr": oracle, "sr": success, "spl": success * efficiency}
-    if item.task == "r2r":
-        ndtw = math.exp(-dynamic_time_warping(between) / (SUCCESS_RADIUS * len(reference)))
-        coverage = np.exp(between.min(axis=0) / -SUCCESS_RADIUS).sum() / len(reference)
-        expected = coverage * annotated
-        fit = expected / (expected + abs(expected - length)) if expected or length else 1.0
-        shares |= {"ndtw": ndtw, "sdtw": success * ndtw, "cls": coverage * fit}
-    elif item.task == "reverie":
-        grounded = target is not None and str(trajectory.object_id) == target.id
-        shares |= {"rgs": grounded, "rgspl": grounded * efficiency}
-    else:
-        detected = bool(box and trajectory.object_direction and box.contains(trajectory.object_direction))
-        shares |= {"det_sr": detected, "det_spl": detected * efficiency}
-    scores = {"tl": float(length), "ne": float(error)} | {name: 100 * float(share) for name, share in shares.items()}
-    return {name: scores[name] for name in SCORE_NAMES[item.task]}
+    return get_task(episode.item.task).score(trajectory, episode, house, spl_length)
 
 
 def score_trajectories(
@@ -76,45 +36,76 @@ def score_trajectories(
     episodes: Sequence[Episode],
     houses: Mapping[str, House],
     spl_length: SplLength = "shortest",
+    partial: bool = False,
 ) -> dict[str, float]:
-    """Average ``score_trajectory`` over trajectories, each matched to its episode by id.
+    """Average ``score_trajectory`` over a run, which needs one trajectory for each episode unless ``partial``.
 
-    If any are marked ``pre_explored``, that key gives their number, and a message says what it means.
+    Scores that the run does not measure are absent. Episodes in several languages are also scored for each, as
+    ``<language>/<score>``. ``pre_explored`` and ``unanswered`` count those marks, if the run has any.
     """
-    rows = score_each(trajectories, episodes, houses, spl_length)
-    means = {name: math.fsum(row[name] for row in rows) / len(rows) for name in rows[0]}
-    return {"episodes": len(rows), **means, **pre_exploration(sum(one.pre_explored for one in trajectories), len(rows))}
+    pairs = match(trajectories, episodes, partial)
+    return summarize([outcome(*pair, houses, spl_length) for pair in pairs], pairs[0][1].item.task)
 
 
 def score_each(
     trajectories: Sequence[Trajectory], episodes: Sequence[Episode], houses: Mapping[str, House], spl_length: SplLength
 ) -> list[dict[str, float]]:
-    """Give each trajectory's scores."""
+    """Give the scores that a run measures for each of its trajectories, which may be for only some episodes."""
+    pairs = match(trajectories, episodes, partial=True)
+    check_ids(RUN, (walk.instr_id for walk in trajectories), [walk.instr_id for walk, _ in pairs], False, "episodes")
+    names = get_task(pairs[0][1].item.task).measured(trajectories)
+    rows = (score_trajectory(walk, episode, houses[episode.item.scan], spl_length) for walk, episode in pairs)
+    return [{name: row[name] for name in names} for row in rows]
+
+
+def match(
+    trajectories: Sequence[Trajectory], episodes: Sequence[Episode], partial: bool
+) -> list[tuple[Trajectory, Episode]]:
+    """Give each trajectory with its episode, after the checks that the commands make of a file."""
+    if len(tasks := {episode.item.task for episode in episodes}) > 1:
+        raise InputError(f"These episodes are of the tasks {some(sorted(tasks))}. Score each task on its own.")
     by_id = {episode.instr_id: episode for episode in episodes}
-    if unknown := [walk.instr_id for walk in trajectories if walk.instr_id not in by_id]:
-        raise InputError(f"There are no episodes for the trajectories {some(unknown)}. Check the task and the split.")
-    if not trajectories:
-        raise InputError("There are no trajectories to score.")
-    pairs = ((walk, by_id[walk.instr_id]) for walk in trajectories)
-    return [score_trajectory(walk, episode, houses[episode.item.scan], spl_length) for walk, episode in pairs]
+    check_ids(RUN, (walk.instr_id for walk in trajectories), by_id, partial, "episodes")
+    return [(walk, by_id[walk.instr_id]) for walk in trajectories if walk.instr_id in by_id]
+
+
+class Outcome(NamedTuple):
+    """All that a run's summary needs to know of one episode."""
+
+    instr_id: str
+    scores: dict[str, float]
+    language: str | None
+    names_object: bool
+    pre_explored: bool
+    unanswered: int
+
+
+def outcome(walk: Trajectory, episode: Episode, houses: Mapping[str, House], spl_length: SplLength) -> Outcome:
+    """Score one episode of a run."""
+    scores = score_trajectory(walk, episode, houses[episode.item.scan], spl_length)
+    return Outcome(walk.instr_id, scores, episode.item.language, walk.names_object, walk.pre_explored, walk.unanswered)
+
+
+def summarize(outcomes: Sequence[Outcome], task: str, quiet: bool = False) -> dict[str, float]:
+    """Give a run's means and counts."""
+    names, by_language = get_task(task).measured(outcomes), defaultdict(list)
+    for one in outcomes:
+        by_language[one.language].append(one)
+    groups = {"": outcomes} | {f"{tag}/": by_language[tag] for tag in sorted(filter(None, by_language))}
+    summary: dict[str, float] = {}
+    for prefix, group in groups.items() if len(by_language) > 1 else [("", outcomes)]:
+        summary[f"{prefix}episodes"] = len(group)
+        summary |= {prefix + name: math.fsum(one.scores[name] for one in group) / len(group) for name in names}
+    summary |= pre_exploration(sum(one.pre_explored for one in outcomes), len(outcomes), quiet)
+    unanswered = sum(one.unanswered for one in outcomes)
+    return summary | ({"unanswered": unanswered} if unanswered else {})
 
 
 def pre_exploration(marked: int, episodes: int, quiet: bool = False) -> dict[str, int]:
     """Give the key that marks scores in pre-explored houses, and say what it means. Nothing if there are none."""
     if marked and not quiet:
         say(
-            f"Pre-explored: {marked:,} of {episodes:,} episodes are in held-out houses in which the agent trained on "
-            "generated paths. Do not set these scores beside those of agents that never saw the houses."
+            f"Pre-explored: {marked:,} of {episodes:,} episodes are in houses whose held-out data the model trained "
+            "on. Do not set these scores beside those of models that never saw that data."
         )
     return {"pre_explored": marked} if marked else {}
-
-
-def dynamic_time_warping(costs: np.ndarray) -> float:
-    """Give the least total cost of aligning two paths, from the costs of all pairs of their points."""
-    above = [0.0] + [math.inf] * costs.shape[1]
-    for row in costs.tolist():
-        totals = [math.inf]
-        for column, cost in enumerate(row):
-            totals.append(cost + min(above[column], above[column + 1], totals[column]))
-        above = totals
-    return above[-1]

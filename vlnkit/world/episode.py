@@ -4,24 +4,28 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import Literal
 
 from vlnkit.errors import InputError
 from vlnkit.utils.garbage_collection import in_bulk
 from vlnkit.world.house import House
 from vlnkit.world.target import Direction, Target
 
-Task = Literal["r2r", "reverie", "soon"]
+Task = str
 MOST_STEPS = 10_000
 ARROW = " \N{RIGHTWARDS ARROW} "
 
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """Raw text, uncased BERT token ids, or both, as the annotation file has them."""
+    """Raw text, uncased BERT token ids, or both, as the annotation file has them.
+
+    Attributes:
+        id: Its episode's id, where the file gives one.
+    """
 
     text: str | None = None
     token_ids: tuple[int, ...] | None = None
+    id: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +33,14 @@ class Item:
     """One annotated path with all its instructions. In a test split ``path`` is the start alone.
 
     Attributes:
+        task: The name of a registered task.
         pre_explored: Generated in a house outside the training split. Training on it marks that house's scores.
+        language: A tag such as ``en-US``, where the file gives one.
+        dialogue: The role and the message of each turn, if the instruction is a dialogue.
+        goals: The viewpoints of a goal region, which the path need not reach.
     """
 
-    task: Task
+    task: str
     id: str
     scan: str
     path: tuple[str, ...]
@@ -40,11 +48,19 @@ class Item:
     instructions: tuple[Instruction, ...] = ()
     target: Target | None = None
     pre_explored: bool = False
+    language: str | None = None
+    dialogue: tuple[tuple[str, str], ...] = ()
+    goals: tuple[str, ...] = ()
+
+    @property
+    def route(self) -> tuple[str, tuple[str, ...]]:
+        """The house and the path. Episodes that share them succeed or fail together, so a bootstrap keeps them so."""
+        return self.scan, self.path
 
     @property
     def has_answer(self) -> bool:
         """False where the benchmark withholds the goal."""
-        return len(self.path) > 1 or self.target is not None
+        return len(self.path) > 1 or self.target is not None or bool(self.goals)
 
     @property
     def can_be_followed(self) -> bool:
@@ -53,8 +69,8 @@ class Item:
 
     @property
     def path_id(self) -> str:
-        """The id without REVERIE's object part."""
-        return self.id.split("_")[0] if self.task == "reverie" else self.id
+        """The id without its target's part."""
+        return self.id.split("_")[0] if self.target and self.target.id else self.id
 
     @property
     def references(self) -> list[str]:
@@ -106,8 +122,10 @@ class Trajectory:
     """Every viewpoint that an agent passed, and the object that it chose at the end.
 
     Attributes:
-        pre_explored: The agent was trained on paths generated in this house, which the benchmark holds out.
+        pre_explored: The agent was trained on held-out data of this house.
         decisions: Its choices in turn, where they were recorded. A jump across the map passes viewpoints without one.
+        notes: A policy's own text for each of its steps.
+        unanswered: The steps at which a policy's answer named no choice.
     """
 
     instr_id: str
@@ -116,6 +134,13 @@ class Trajectory:
     object_direction: Direction | None = None
     pre_explored: bool = False
     decisions: list[Decision] = field(default_factory=list, compare=False, repr=False)
+    notes: list[str] = field(default_factory=list, compare=False, repr=False)
+    unanswered: int = 0
+
+    @property
+    def names_object(self) -> bool:
+        """Whether it ends with choosing an object."""
+        return self.object_id is not None or self.object_direction is not None
 
     def _repr_html_(self) -> str:
         stops = ", ".join(f"{decision.stop:.0%}" for decision in self.decisions)
@@ -125,9 +150,9 @@ class Trajectory:
 
 @in_bulk()
 def episodes_of(items: Iterable[Item]) -> list[Episode]:
-    """Make one episode for each instruction, with the benchmarks' ids."""
+    """Make one episode for each instruction, with its file's id for it, or else the item's id and its number."""
     return [
-        Episode(f"{item.id}_{number}", item, instruction)
+        Episode(instruction.id or f"{item.id}_{number}", item, instruction)
         for item in items
         for number, instruction in enumerate(item.instructions)
     ]

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from vlnkit.errors import InputError
 from vlnkit.world.episode import Episode, Instruction
 
 OPPOSITES = {"left": "right", "right": "left", "clockwise": "counterclockwise"}
@@ -12,6 +11,18 @@ SIDED = re.compile(
     r"|\b(?:(?P<against>(?:counter|anti)[- ]?clockwise)|clockwise|left|right)(?=(?:most|hand|wards?)?\b)",
     re.IGNORECASE | re.ASCII,
 )
+# Words that nearly every English instruction has one of, and that other languages lack.
+ENGLISH = re.compile(
+    r"\b(?:the|and|your?|with|that|turn|walk|wait|left|right|straight|forward|exit|through|into|towards?|room|"
+    r"level|floor|(?:up|down)?stairs|(?:bed|bath)room|kitchen|hall(?:way)?|go (?:to|up|down|in|out))\b",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def is_english(text: str) -> bool:
+    """Say whether an instruction of unknown language is in English."""
+    found = ENGLISH.search(text)
+    return bool(found) and (text.isascii() or 10 * len(text.encode("ascii", "ignore")) > 9 * len(text))
 
 
 def swap_sides(text: str) -> str:
@@ -28,9 +39,7 @@ def swap_sides(text: str) -> str:
 
 def mirror(episode: Episode) -> Episode:
     """Give the episode with left and right exchanged, both in its words and in what the follower senses."""
-    text = episode.instruction.text
-    if text is None:
-        raise InputError(f"Episode {episode.instr_id} has no text to mirror. Give it text, or turn mirror off.")
+    text = episode.instruction.text or ""
     swapped = swap_sides(text)
     instruction = episode.instruction if swapped == text else Instruction(swapped)
     return replace(episode, instruction=instruction, mirrored=not episode.mirrored)

@@ -1,0 +1,123 @@
+"""Find the held-out data among what a model is about to train on, from the data itself."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from vlnkit.errors import InputError
+from vlnkit.files.root import DataRoot
+from vlnkit.tasks import task_names
+from vlnkit.world.episode import Item, episodes_of
+
+if TYPE_CHECKING:
+    from vlnkit.data.base import VLNDataModule
+
+ADVICE = (
+    "Training on it would inflate the scores there. Leave it out, or pass --data.allow_held_out true "
+    "(in Python, allow_held_out=True), which marks the model and its scores as pre_explored."
+)
+
+
+@dataclass
+class HeldOut:
+    """Houses that training must not visit, and items that it must not see, each with the name of its split."""
+
+    houses: dict[str, str] = field(default_factory=dict)
+    items: dict[tuple[str, str, str], list[tuple[Item, str]]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, items: Sequence[Item], split: str, unseen: bool) -> None:
+        for item in items:
+            self.items[_ends(item)].append((item, split))
+            if unseen:
+                self.houses.setdefault(item.scan, split)
+
+    def split_of(self, item: Item, published: bool) -> str | None:
+        """Name the validation split that has this item, perhaps reworded or renamed."""
+        return next((split for other, split in self.items.get(_ends(item), ()) if _same(item, other, published)), None)
+
+
+def held_out_houses(parts: Sequence["VLNDataModule"], allowed: bool) -> set[str]:
+    """Give the houses in which these DataModules train on held-out data, or refuse that unless it is ``allowed``.
+
+    An item that is marked ``pre_explored`` may lie in a held-out house, but may not be a validation item.
+    """
+    held = HeldOut()
+    for part in parts:
+        for items, split, unseen in _evaluated(part):
+            held.add(items, split, unseen)
+    houses = set()
+    for part in filter(lambda part: part.training_splits(), parts):
+        _add_other_tasks(held, part)
+        for split in part.training_splits():
+            published = split == part.files.rules.splits[0]
+            for item in part.items(split):
+                same, unseen_in = held.split_of(item, published), held.houses.get(item.scan)
+                if (same or (unseen_in and not item.pre_explored)) and not (allowed or part.allow_held_out):
+                    source = part.files.split_file(split) if part.files.has_split(split) else split
+                    fault = f"is an item of {same}" if same else f"is in house {item.scan}, of {unseen_in}"
+                    raise InputError(f"{source} has held-out data: item {item.id} {fault}. {ADVICE}")
+                if same or unseen_in or item.pre_explored:
+                    houses.add(item.scan)
+    return houses
+
+
+def _evaluated(data: "VLNDataModule") -> Iterator[tuple[Sequence[Item], str, bool]]:
+    """Give the items of the task's held-out splits and of the user's own, their name, and whether they are unseen."""
+    task = data.files.rules
+    for items, split in _benchmark(DataRoot(data.root, data.task, data.version), task.splits[1:]):
+        yield items, f"{task.title}'s {split} split", split not in task.val_splits[:-1]
+    seen = {item.scan for split in data.training_splits()[:1] for item in data.items(split)}
+    for split in data.val_splits or ():
+        if not (split in task.splits or split == data.train_split or any(map(split.endswith, task.training_subsets))):
+            items = data.items(split)
+            yield items, f"the validation split {split}", seen.isdisjoint(item.scan for item in items)
+
+
+def _add_other_tasks(held: HeldOut, data: "VLNDataModule") -> None:
+    """Add the other tasks' unseen houses, if training leaves those of its own task's training split."""
+    usual = data.files.rules.splits[0]
+    if data.training_splits() == [usual]:
+        return
+    trained = {item.scan for split in data.training_splits() for item in data.items(split)}
+    if strange := trained - {item.scan for item in (data.items(usual) if data.files.has_split(usual) else ())}:
+        for root in (DataRoot(data.root, name) for name in task_names(installed=False) if name != data.task):
+            for items, split in _benchmark(root, root.rules.unseen_splits):
+                found = strange.intersection(item.scan for item in items)
+                held.houses = dict.fromkeys(found, f"{root.rules.title}'s {split} split") | held.houses
+
+
+def _benchmark(root: DataRoot, splits: Sequence[str]) -> Iterator[tuple[list[Item], str]]:
+    """Read those of a task's splits that are here. For one that is made from another task's, read that task's."""
+    for split in splits:
+        if root.has_own_file(split):
+            yield root.annotations(split), split
+    if origin := root.rules.made_from:
+        other = DataRoot(root.path, origin)
+        yield from _benchmark(other, other.rules.splits[1:])
+
+
+def _ends(item: Item) -> tuple[str, str, str]:
+    return item.scan, item.path[0], item.path[-1]
+
+
+def _same(item: Item, other: Item, published: bool) -> bool:
+    """Say whether two items with the same start and goal are one. A sampled path may meet another by chance."""
+    if not other.has_answer:
+        return False
+    if item.task == other.task and (item.id == other.id or _ids(item) & _ids(other)):
+        return True
+    if published:  # a benchmark's own splits may repeat a path, its heading and a short text
+        return False
+    alike = item.heading == other.heading and _aim(item) == _aim(other)
+    return alike or not {" ".join(text.lower().split()) for text in item.references}.isdisjoint(
+        " ".join(text.lower().split()) for text in other.references
+    )
+
+
+def _ids(item: Item) -> set[str]:
+    return {episode.instr_id for episode in episodes_of([item])}
+
+
+def _aim(item: Item) -> object:
+    return item.target and (item.target.id, item.target.boxes)
