@@ -17,7 +17,6 @@ MODULES = [R2RDataModule, REVERIEDataModule, SOONDataModule]
 def attached(data, **asked):
     """Give a DataModule the Trainer's view of a module that asks for these things."""
     trainer = {"global_rank": 0, "world_size": 1, "accumulate_grad_batches": 1, "limit_val_batches": 1.0}
-    trainer["overfit_batches"] = 0
     data.trainer = SimpleNamespace(lightning_module=SimpleNamespace(data_needs=DataNeeds(**asked)), **trainer)
     return data
 

@@ -47,7 +47,7 @@ def _needs(recipe: str, survey: Survey) -> tuple[str, ...]:
     data = load_recipe(recipe)["data"]
     settings = {"view_features": DUET_VIEWS} | data.get("init_args", {})
     own = (name for name in task_names() if data["class_path"] == f"vlnkit.{get_task(name).title}DataModule")
-    files, downloads = [], []
+    files, downloads = list[Path](), list[str]()
     for task in settings.get("tasks") or own:
         root = DataRoot(survey.path, task, settings.get("version", 1))
         usual = [*filter(root.has_split, root.rules.val_splits)] or root.rules.val_splits[-1:]

@@ -48,7 +48,8 @@ class VLNDataModule(LightningDataModule):
         extra_share: Their share of the training episodes. By default their share of all episodes.
         caption_encoder: The sentence encoder that turns captions into features.
         seed: Decides the training order. By default the seed given to ``seed_everything``, or 0.
-        mirror: Also train the follower on each episode of ``train_split`` that is in English, with left and right exchanged.
+        mirror: Also train the follower on each episode of ``train_split`` that is in English, with left and
+            right exchanged.
         allow_held_out: Train on validation items, or in the houses of an unseen or test split. Checkpoints,
             predictions and scores are then marked ``pre_explored``.
         languages: Keep only the items in these languages, such as ``en`` or ``hi-IN``, in every split.
@@ -240,7 +241,7 @@ class VLNDataModule(LightningDataModule):
             int(os.environ.get("PL_GLOBAL_SEED", 0)) if self.seed is None else self.seed,
             *self._shard(),
             window=self.trainer.accumulate_grad_batches if self.trainer else 1,
-            overfit=self.trainer.overfit_batches if self.trainer else 0,
+            overfit=getattr(self.trainer, "overfit_batches", 0),
         )
 
     def val_dataloader(self) -> list[EvaluationLoader]:

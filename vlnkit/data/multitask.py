@@ -157,7 +157,7 @@ class _Part(TaskDataModule):
         self.whole = whole
 
     @property
-    def scenes(self) -> Scenes:  # type: ignore[override]
+    def scenes(self) -> Scenes:
         return self.whole.scenes
 
     @property

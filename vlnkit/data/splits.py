@@ -31,9 +31,7 @@ class WithMirrors(Sequence[Episode]):
         if silent := next((episode for episode in episodes if episode.instruction.text is None), None):
             raise InputError(f"Episode {silent.instr_id} has no text to mirror. Give it text, or turn mirror off.")
         if not any(map(_can_mirror, episodes)):
-            raise InputError(
-                "mirror exchanges left and right in English, but no instruction is in it. Turn mirror off."
-            )
+            raise InputError("mirror exchanges the English words left and right, but no instruction is in English.")
         self.episodes = episodes
 
     def __len__(self) -> int:

@@ -1,7 +1,6 @@
 """Fetch published files into a data root. A file appears there only once it is checked, and never replaces one."""
 
 import hashlib
-import math
 import shutil
 import tempfile
 import zipfile
@@ -12,13 +11,12 @@ from pathlib import Path
 
 from vlnkit.errors import InputError
 from vlnkit.tasks.sources import Part, Source
-from vlnkit.utils.progress import track
+from vlnkit.utils.progress import Progress
 from vlnkit.utils.reading import is_record_file, read_entries
 from vlnkit.utils.writing import explaining_no_room
 
 MOST_UNPACKED_BYTES = 20_000_000_000
 TIMEOUT = 60.0
-MEGABYTE = 10**6
 
 
 def is_missing(part: Part, root: Path) -> bool:
@@ -92,13 +90,14 @@ def _download(url: str, path: Path, timeout: float) -> None:
             response.raise_for_status()
             size = response.headers.get("Content-Length", "")
             known = size.isdecimal() and "Content-Encoding" not in response.headers
-            total = math.ceil(int(size) / MEGABYTE) if known else None
-            file.writelines(track(response.iter_content(MEGABYTE), f"Megabytes of {path.name[:28]}", total))
+            with Progress(path.name[:28], int(size) if known else None, "B", unit_scale=True) as bar:
+                for chunk in response.iter_content(1 << 18):
+                    bar.update(file.write(chunk))
     except requests.HTTPError as error:
         assert error.response is not None
         raise InputError(f"the server answered {error.response.status_code} {error.response.reason}.") from None
     except requests.exceptions.ChunkedEncodingError:
-        raise InputError("the transfer was cut short.") from None
+        raise InputError(f"the transfer was cut short after {path.stat().st_size:,} bytes.") from None
     except requests.RequestException as error:
         cause: BaseException = error
         while cause.__context__:  # requests wraps the system's one line in three of its own

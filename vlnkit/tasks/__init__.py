@@ -12,8 +12,20 @@ from vlnkit.tasks.rxr import RxR
 from vlnkit.tasks.soon import SOON
 
 __all__ = [
-    *("CVDN", "R2R", "R4R", "REVERIE", "SOON", "RxR"),
-    *("DEFAULT_TASK", "ItemRecord", "SplLength", "Task", "Walk", "get_task", "register", "task_names"),
+    "CVDN",
+    "DEFAULT_TASK",
+    "R2R",
+    "R4R",
+    "REVERIE",
+    "SOON",
+    "ItemRecord",
+    "RxR",
+    "SplLength",
+    "Task",
+    "Walk",
+    "get_task",
+    "register",
+    "task_names",
 ]
 DEFAULT_TASK = R2R.name
 
