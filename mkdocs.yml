@@ -3,7 +3,7 @@ site_description: Vision-and-language navigation with PyTorch Lightning, without
 strict: true
 hooks: [docs/hooks.py]
 exclude_docs: |
-  hooks.py
+  /*.py
   __pycache__
 not_in_nav: |
   examples/
@@ -16,6 +16,7 @@ validation:
 
 nav:
   - Overview: README.md
+  - Glossary: glossary.md
   - Running:
       - Data: data.md
       - Recipes: recipes.md
@@ -23,6 +24,7 @@ nav:
       - Scores: metrics.md
       - Pictures: pictures.md
       - Coming from DUET: duet.md
+      - Code that imports MatterSim: mattersim.md
   - Methods:
       - The follower: follower.md
       - The speaker: speaker.md
@@ -52,6 +54,7 @@ theme:
 
 plugins:
   - search
+  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -77,5 +80,6 @@ markdown_extensions:
           format: !!python/object/apply:pymdownx.arithmatex.arithmatex_fenced_format {kwds: {mode: generic}}
 
 extra_css: [style.css]
-extra_javascript:
-  - https://cdn.jsdelivr.net/npm/mathjax@3.2.2/es5/tex-chtml.js
+extra:
+  run_notebooks: !ENV [RUN_NOTEBOOKS, true]
+  polyfills: ["search.js?replaces=iframe-worker"]  # without that word, the offline plugin adds a script from unpkg.com
