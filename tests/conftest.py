@@ -28,7 +28,7 @@ def unseeded_environment():
 
 @pytest.fixture(scope="session")
 def demo_root(tmp_path_factory) -> Path:
-    """A small generated data root for all three tasks. Treat it as read-only; ``own_root`` is a copy to change.
+    """A small generated data root for every task. Treat it as read-only; ``own_root`` is a copy to change.
 
     ``views.hdf5`` and ``objects.hdf5`` have 16 features and ``soon_objects.hdf5`` 24, each followed by 4 logits.
     There are also ``object_lists.json``, ``captions/`` and ``tokenizer/``. Houses have 6 rooms and 12 viewpoints.

@@ -41,7 +41,7 @@ def test_a_sound_root_is_described_with_the_recipes_that_it_can_run(own_root, ca
     vlnkit("check", own_root)
     printed = capsys.readouterr().out
     assert runnable(printed) == {"r2r-duet"}
-    assert "Recipes that need `vlnkit download captions`:\n  r2r-captions" in printed
+    assert "Recipes that need `vlnkit download captions`:\n  multitask-captions, r2r-captions" in printed
 
     shutil.rmtree(own_root / "connectivity")
     assert "Recipes that need `vlnkit download r2r`:\n  r2r-duet\n" in check(capsys, own_root).out
@@ -96,3 +96,8 @@ def test_a_large_feature_file_is_read_only_if_asked(own_root, capsys, monkeypatc
 @pytest.mark.parametrize("name", [".", "absent"])
 def test_a_folder_without_data_points_to_download(tmp_path, capsys, name):
     assert "vlnkit download" in refusal(capsys, "check", tmp_path / name)
+
+
+def test_a_split_of_ones_own_is_checked_too(own_root, capsys):
+    save(own_root / "R2R/R2R_office.json", [load(own_root / "R2R/R2R_train.json")[0] | {"path": ["attic"]}])
+    assert "R2R_office.json: item 0: House house000 has no viewpoint attic" in check(capsys, own_root).err

@@ -192,7 +192,7 @@ def test_what_needs_a_signed_form_is_explained(root, capsys):
 
 
 def test_the_catalogs_checksums_are_those_of_the_real_files(real_root):
-    parts = {part.place: part for parts in catalog.DATASETS.values() for part in parts if part.sha256}
+    parts = {part.place: part for parts in catalog.datasets().values() for part in parts if part.sha256}
     assert len(parts) == 15
     for place, part in parts.items():
         assert downloads.checksum(list(real_root.glob(place))) == part.sha256, place

@@ -39,7 +39,8 @@ def test_the_table_a_subset_and_duets_spl(run):
     [
         (WALKS[:1], [], "missing 1 of 2 episodes: 5_1"),
         ([{"instr_id": "5_0", "trajectory": ["a", "c"]}], ["--partial"], "Episode 5_0 steps from a to c"),
-        ([{"instr_id": "5_0"}], [], "missing required field `trajectory`"),
+        ([{"instr_id": "5_0"}], [], "has the fields instr_id. A walk needs"),
+        ([ITEM | {"instr_id": "5_0"}], [], "path without a scan"),
         (WALKS, ["--split", "test"], "withheld"),
         (WALKS, ["--split", "valunseen"], "Cannot find R2R's valunseen split"),
     ],
@@ -66,7 +67,14 @@ def test_duets_reverie_file_is_scored_and_converted(run, tmp_path, version, fold
     assert json.loads(output) == {"episodes": 1, "tl": 10, "osr": 100, "sr": 100, "spl": 80, "rgs": 100, "rgspl": 80}
     assert load(tmp_path / "out.json")[0]["predObjId"] == 7
     assert run(load(tmp_path / "out.json"), *options).out == output
-    assert "names no object" in run([walk], *options).err
+    unmeasured = run([walk], *options)
+    assert "names no object" in unmeasured.err and list(json.loads(unmeasured.out)) == [
+        "episodes",
+        "tl",
+        "osr",
+        "sr",
+        "spl",
+    ]
 
 
 def test_duets_soon_file_is_scored_and_converted_with_a_box_across_heading_zero(run, tmp_path):
@@ -102,6 +110,10 @@ def test_a_third_partys_run_gets_the_scores_that_it_logged(real_root, capsys):
 
 def test_two_files_are_compared(run, tmp_path):
     better = save(tmp_path / "better.json", [WALKS[0], WALKS[0] | {"instr_id": "5_1"}])
+    assert "low/sr" not in json.loads(run(WALKS, better, "--json").out)  # one path leaves nothing to redraw
+    paths = enumerate([ITEM["path"], ["a", "b", "c"]])
+    flat = [ITEM | {"instr_id": f"5_{number}", "path": path, "instructions": ["Go."]} for number, path in paths]
+    save(tmp_path / "R2R/R2R_val_unseen.json", flat)
     scores = json.loads(run(WALKS, better, "--json").out)
     assert [scores[f"{field}/sr"] for field in ("a", "b", "difference", "low", "high")] == [50, 100, 50, 0, 100]
     assert scores["episodes"] == 2 and "pre_explored" not in scores and "a_std/sr" not in scores
@@ -120,3 +132,43 @@ def test_pre_exploration_is_shown(run, tmp_path):
         printed = run(marked, *options, "--json")
         assert json.loads(printed.out)["pre_explored"] == 1 and "Pre-explored: 1 of 2" in printed.err
     assert "walks.json" in printed.err and "plain.json" not in printed.err
+
+
+def test_a_conversion_replaces_only_its_own_output(run, tmp_path, capsys):
+    out = tmp_path / "out.json"
+    run(WALKS, "--out", out), run(WALKS, "--out", out)
+    out.write_text("[]")
+    for precious in (
+        out,
+        tmp_path / "walks.json",
+        tmp_path / "R2R/R2R_val_unseen.json",
+        tmp_path / "R2R/R2R_test.json",
+    ):
+        before = precious.read_bytes()
+        with pytest.raises(SystemExit, match="1"):
+            run(WALKS, "--out", precious)
+        assert "--overwrite" in capsys.readouterr().err and precious.read_bytes() == before
+    run(WALKS, "--out", out, "--overwrite")
+    assert len(load(out)) == 2
+
+
+def test_a_whole_run_is_scored_on_a_subset(run, tmp_path):
+    subset = save(tmp_path / "subset.json", [ITEM | {"instructions": ["Go."]}])
+    printed = run(WALKS, "--split", subset, "--partial", "--json")
+    assert json.loads(printed.out)["sr"] == 100 and "Left out 1 of the 2 walks" in printed.err
+
+
+def test_navillms_own_shape_gets_the_scores_that_it_logged(real_root, capsys):
+    main(
+        [
+            "score",
+            str(real_root / "predictions/navillm/navillm_val_unseen_compact.json"),
+            "--root",
+            str(real_root),
+            "--json",
+        ]
+    )
+    scores = json.loads(capsys.readouterr().out)
+    assert [scores[name] for name in ("tl", "ne", "sr", "spl")] == pytest.approx(
+        [13.195483, 3.531116, 67.0924, 58.9815], abs=1e-4
+    )

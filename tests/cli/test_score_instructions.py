@@ -55,10 +55,14 @@ def test_a_speaker_that_said_nothing_is_still_scored(run):
     [
         ('{"1_5": "Go"}', "missing 2 of 3 items: 1_6, 2_5"),
         ('{"1_5": "Go", "1_5": "Run"}', "repeated items: 1_5"),
-        ('{"1_5_0": "Go"}', "unknown items: 1_5_0"),
-        ('{"1_5": null}', "the value for 1_5 is not a sentence"),
-        ('{"1_5": "Go",}', "is not valid JSON"),
-        (json.dumps([ITEMS[0] | {"instructions": []}]), "item 1_5 has no instruction to score"),
+        ('{"7_5_0": "Go"}', "unknown items: 7_5_0"),
+        (
+            json.dumps([one | {"mine": "Zebra sings"} for one in ITEMS]),
+            "references under instructions, and other text under mine",
+        ),
+        ('{"1_5": null}', "entry 1_5 has no sentence"),
+        ('{"1_5": "Go",}', "JSON is malformed"),
+        (json.dumps([ITEMS[0] | {"instructions": []}]), "entry 1 has no sentence to score"),
     ],
 )
 def test_a_fault_gives_a_message(run, capsys, text, message):
@@ -71,3 +75,17 @@ def test_two_files_are_compared_by_id(run, tmp_path):
     exact = save(tmp_path / "exact.json", dict(reversed(TEXTS.items())))
     scores = run(json.dumps(TEXTS | {"1_5": "Nothing alike"}), str(exact))
     assert [scores[f"{field}/cider"] for field in ("a", "b", "difference")] == pytest.approx([20 / 3, 10, 10 / 3])
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_generated_sentence_is_scored_and_not_the_references_beside_it(run, keyed):
+    records = {
+        f"{item['id']}_{number}": item | {"instr_id": f"{item['id']}_{number}", "generated_instr": text}
+        for item in ITEMS
+        for number, text in enumerate(["purple zebra sings", item["instructions"][0]])
+    }
+    assert run(json.dumps(records if keyed else [*records.values()]))["rouge_l"] == 0
+
+
+def test_a_speakers_mark_reaches_its_scores(run):
+    assert run(json.dumps([ITEMS[0] | {"pre_explored": True}, *ITEMS[1:]]))["pre_explored"] == 1

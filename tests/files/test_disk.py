@@ -1,5 +1,6 @@
 import os
 
+import msgspec
 import pytest
 
 from vlnkit import InputError
@@ -8,10 +9,14 @@ from vlnkit.utils.reading import read_json, read_records
 from vlnkit.utils.writing import atomic, write_json
 
 
+class Row(msgspec.Struct):
+    a: int
+
+
 @pytest.mark.parametrize("content", [b'[{"a":1},{"a":2}]', b'\xef\xbb\xbf{"a":1}\r\n\r\n{"a":"2"}\r\n'])
 def test_a_list_and_lines_saved_on_windows_read_alike(tmp_path, content):
     (tmp_path / "file").write_bytes(content)
-    assert read_records(tmp_path / "file", dict[str, int], "table") == [{"a": 1}, {"a": 2}]
+    assert read_records(tmp_path / "file", Row, "table") == [Row(1), Row(2)]
 
 
 @pytest.mark.parametrize(
@@ -19,16 +24,16 @@ def test_a_list_and_lines_saved_on_windows_read_alike(tmp_path, content):
     [
         ("[]".encode("utf-16"), "not UTF-8"),
         (b'[{"a":1},{"a"', "not a valid table: .*truncated"),
-        (b'{"a":1}\n{"a":[]}', "line 2, is not a valid table"),
+        (b'{"a":1}\n{"a":[]}', "at entry 2, is not a valid table"),
         (b"", "is empty"),
-        (b'{\n "a": 1\n}', "holds one JSON object, but a valid table is a list"),
+        (b'{"rows": [{"a": 1}], "by": "me"}', "an object with the fields rows, by, but a valid table is a list"),
         ('[{"é": 1},\n{"a": NaN}]'.encode(), "invalid character on line 2, at 'NaN"),
     ],
 )
 def test_an_unreadable_file_is_explained(tmp_path, content, message):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        read_records(tmp_path / "file", dict[str, int], "table")
+        read_records(tmp_path / "file", Row, "table")
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):

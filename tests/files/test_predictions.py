@@ -40,7 +40,8 @@ def test_the_object_may_have_either_name(tmp_path, choice, object_id):
     [
         (["5_0"], False, "missing 1 of 2 episodes: 6_0.*--partial"),
         (["5_0", "5_0"], True, "repeated episodes: 5_0"),
-        (["5_0", "7_0"], True, "unknown episodes: 7_0"),
+        (["5_0", "6_0", "7_0"], False, "unknown episodes: 7_0.*--partial"),
+        (["7_0"], True, "unknown episodes: 7_0"),
         ([], True, "holds no episodes"),
     ],
 )

@@ -24,9 +24,11 @@ from vlnkit.world.episode import episodes_of
         ("soon", 1, "test", 8450, 8450),
     ],
 )
-@pytest.mark.filterwarnings("ignore:REVERIE_v2 has no boxes")
 def test_real_splits_have_their_published_sizes(real_root, task, version, split, items, episodes):
-    found = DataRoot(real_root, task, version).items(split)
+    root = DataRoot(real_root, task, version)
+    found = (
+        root.items(split) if version == 1 else root.annotations(split)
+    )  # version 2's boxes are not published with it
     assert (len(found), len(episodes_of(found))) == (items, episodes)
     assert {item.has_answer for item in found} == {split != "test"}
 
@@ -40,13 +42,13 @@ def test_a_box_with_no_visible_view_does_not_count(own_root):
     assert root.boxes.targets(root.houses[item.scan])[item.target.id] == item.target
 
 
-def test_reverie_v2_prefers_its_own_boxes_and_says_when_it_has_none(own_root):
+def test_reverie_v2_is_judged_only_by_its_own_boxes(own_root):
     record = load(own_root / "REVERIE/REVERIE_train.json")[0]
     save(own_root / "REVERIE_v2/REVERIE_train.json", [record])
-    with pytest.warns(UserWarning, match="REVERIE_v2 has no boxes of its own"):
-        [item] = DataRoot(own_root, "reverie", 2).items("train")
-    assert item.path[-1] in item.target.viewpoints
+    with pytest.raises(FileNotFoundError, match="Version 2 has boxes of its own"):
+        DataRoot(own_root, "reverie", 2).items("train")
 
+    [item] = DataRoot(own_root, "reverie", 2).annotations("train")
     boxes = {f"{item.scan}_{item.path[1]}": {item.target.id: {"name": "coffee#table", "visible_pos": [3]}}}
     save(own_root / "REVERIE_v2/BBoxes.json", boxes)
     target = DataRoot(own_root, "reverie", 2).items("train")[0].target
@@ -72,7 +74,7 @@ def test_annotations_are_checked_against_the_house_and_the_boxes(own_root):
     record = load(own_root / "REVERIE/REVERIE_train.json")[0]
     start, _, third, *_ = record["path"]
     faults = {
-        f"item {record['id']} steps from {start} to {third}": {"path": [start, third]},
+        f"item {record['id']} steps from {start} to {third}": {"path": [start, third, third]},
         "asks for object 999, which .*BBox shows nowhere": {"objId": 999},
     }
     for message, change in faults.items():

@@ -140,7 +140,7 @@ def room_for(size):
         lambda path: write_text(path, "a" * 100_000),
         lambda path: write_checkpoint({"weight": torch.zeros(100_000)}, path),
         lambda path: FeatureStore.write(path, [("a_b", np.zeros((36, 1000)))], {}),
-        lambda path: write_datasets(path, [("a_b", np.zeros((36, 1000)), {})], {}),
+        lambda path: write_datasets(path, [("a_b", np.zeros((36, 1000)), {})], {}, {}),
     ],
     ids=["text", "checkpoint", "store", "hdf5"],
 )

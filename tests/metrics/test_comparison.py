@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -8,8 +10,8 @@ from vlnkit.metrics import NavigationScores, compare_instructions, compare_traje
 from vlnkit.metrics.comparison import paired_bootstrap
 from vlnkit.world import Episode, Item, Trajectory
 
-EPISODES = [Episode(f"1_{number}", Item("r2r", "1", "flat", ("a", "b", "c"), 0.0)) for number in range(40)]
-HOUSES = {"flat": flat()}
+HOUSES = {f"flat{number}": flat() for number in range(40)}
+EPISODES = [Episode(f"{scan}_0", Item("r2r", scan, scan, ("a", "b", "c"), 0.0)) for scan in HOUSES]
 
 
 def run(successes, marked=()):
@@ -37,6 +39,31 @@ def test_gains_in_a_few_episodes_give_the_binomial_interval_in_any_order():
     assert sr == pytest.approx((25, 45, 20, low, high, None, None))
 
 
+def test_episodes_of_one_path_are_redrawn_together():
+    """Saying each instruction three times adds no evidence, so the interval stays that of 40 paths."""
+    episodes = [replace(episode, instr_id=f"{episode.instr_id}{copy}") for episode in EPISODES for copy in range(3)]
+    a, b = ([replace(w, instr_id=f"{w.instr_id}{copy}") for w in run(count) for copy in range(3)] for count in (10, 18))
+    sr = compare_trajectories(a, b, episodes, HOUSES).scores["sr"]
+    assert [sr.low, sr.high] == pytest.approx(stats.binom.ppf([0.025, 0.975], 40, 8 / 40) * 100 / 40)
+
+
+def test_pythons_scorers_refuse_what_the_commands_refuse():
+    walks, metric = run(10), NavigationScores()
+    withheld = [replace(episode, item=replace(episode.item, path=("a",))) for episode in EPISODES]
+    metric.update(walks[:1] * 2, EPISODES[:1] * 2, HOUSES)
+    for score, message in [
+        (lambda: score_trajectories(walks + walks[:1], EPISODES, HOUSES), "repeated episodes: flat0_0"),
+        (lambda: score_trajectories(walks[:10], EPISODES, HOUSES), "missing 30 of 40"),
+        (lambda: compare_trajectories(walks[:10], walks[:10], EPISODES, HOUSES), "missing 30 of 40"),
+        (lambda: score_trajectories(walks, withheld, HOUSES), "only a leaderboard can score it"),
+        (lambda: NavigationScores().update(walks[::-1], EPISODES, HOUSES), "in the episodes' order"),
+        (metric.compute, "repeated episodes"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            score()
+    assert score_trajectories(walks[:10], EPISODES, HOUSES, partial=True)["sr"] == 100
+
+
 def test_runs_are_averaged_in_each_episode():
     comparison = compare_trajectories([run(40), run(0)], [run(40), run(40), run(40), run(0)], EPISODES, HOUSES)
     assert comparison.scores["sr"] == pytest.approx((50, 75, 25, 25, 25, 50 * 2**0.5, 50))
@@ -49,7 +76,9 @@ def test_the_seed_decides_the_interval():
     assert first == again != other
 
 
-@pytest.mark.parametrize(("other", "message"), [(run(3)[1:], "differ in 1_0"), ([], "empty"), (run(3) * 2, "repeated")])
+@pytest.mark.parametrize(
+    ("other", "message"), [(run(3)[1:], "differ in flat0_0"), ([], "empty"), (run(3) * 2, "repeated")]
+)
 def test_unpaired_runs_are_refused(other, message):
     with pytest.raises(InputError, match=message):
         compare_trajectories(run(3), other, EPISODES, HOUSES)

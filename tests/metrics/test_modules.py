@@ -8,8 +8,8 @@ from vlnkit.world import Episode, Item, Trajectory
 
 @pytest.mark.parametrize("batches", [[slice(3)], [slice(1), slice(0), slice(1, 3)]])
 def test_navigation_scores_are_means_over_episodes_in_any_batches(batches):
-    episodes = [Episode("1_0", Item("r2r", "1", "flat", ("a", "b", "c"), 0.0))] * 3
-    walks = [Trajectory("1_0", list(walk)) for walk in ("abc", "aebc", "a")]
+    episodes = [Episode(f"1_{number}", Item("r2r", "1", "flat", ("a", "b", "c"), 0.0)) for number in range(3)]
+    walks = [Trajectory(f"1_{number}", list(walk)) for number, walk in enumerate(("abc", "aebc", "a"))]
     metric = NavigationScores("r2r")
     for rows in batches:
         metric.update(walks[rows], episodes[rows], {"flat": flat()})

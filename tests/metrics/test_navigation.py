@@ -112,7 +112,7 @@ def recorded(real_root, reference):
 
 def test_means_equal_duets(recorded):
     for walks, episodes, houses, record in recorded.values():
-        scores = score_trajectories(walks, episodes, houses, "annotated")
+        scores = score_trajectories(walks, episodes, houses, "annotated", partial=True)
         expected = record.get("duet_repeats_merged", record["duet"]) | {"episodes": record["episodes"]}
         assert scores == pytest.approx({name: expected[DUET_NAMES.get(name, name)] for name in scores}, abs=1e-9)
 
@@ -120,7 +120,7 @@ def test_means_equal_duets(recorded):
 def test_means_equal_the_official_evaluators(recorded):
     for walks, episodes, houses, record in recorded.values():
         first_three = [walk for walk in walks if not walk.instr_id.endswith("_3")]  # all that R2R's evaluator reads
-        scores = score_trajectories(first_three, episodes, houses)
+        scores = score_trajectories(first_three, episodes, houses, partial=True)
         assert scores["episodes"] == record["official_episodes"]
         ours = {
             OFFICIAL_NAMES.get(name, name): value / (1 if name in ("tl", "ne") else 100)

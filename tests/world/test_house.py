@@ -74,7 +74,7 @@ def test_an_agent_faces_the_view_that_showed_where_it_went():
     ("change", "message"),
     [
         ({"unobstructed": [True]}, "viewpoint a has 1 'unobstructed' flags"),
-        ({"pose": [0, 0, 0]}, r"length >= 16 - at `\$\[0\].pose`"),
+        ({"pose": [0, 0, 0]}, r"length >= 16 - at `\$.pose`"),
         ({"image_id": "b"}, "lists a viewpoint twice"),
         ({"pose": ["nan"] * 16}, "not a finite number"),
     ],

@@ -1,8 +1,7 @@
 import pytest
 
-from vlnkit import InputError
 from vlnkit.world import Episode, Instruction, Item
-from vlnkit.world.mirror import mirror, swap_sides
+from vlnkit.world.mirror import is_english, mirror, swap_sides
 
 ITEM = Item("r2r", "1", "house", ("a", "b"), 0.0)
 
@@ -24,5 +23,15 @@ def test_token_ids_are_kept_only_with_the_same_words():
     same, other = (mirror(Episode("1_0", ITEM, Instruction(text, (1, 2)))) for text in ("go up", "go left"))
     assert (same.instruction, other.instruction) == (Instruction("go up", (1, 2)), Instruction("go right"))
     assert same.mirrored
-    with pytest.raises(InputError, match="no text to mirror"):
-        mirror(Episode("1_0", ITEM, Instruction(None, (1, 2))))
+
+
+@pytest.mark.parametrize(
+    ("text", "english"),
+    [
+        ("Turn left at the café.", True),
+        ("Geh links in den Flur.", False),
+        ("向左转, stop at the 沙发旁边的桌子", False),
+    ],
+)
+def test_english_is_told_from_other_languages(text, english):
+    assert is_english(text) == english

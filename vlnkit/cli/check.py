@@ -27,6 +27,9 @@ def main(arguments: list[str]) -> None:
     for path, description in survey.found.items():
         print(f"  {names[path]:<{max(map(len, names.values()))}}  {description}")
 
+    _print_group(
+        "Tasks:", [f"{name} ({' '.join(splits)})" for name, splits in survey.tasks.items() if splits] or ["none"]
+    )
     groups = defaultdict(list)
     for name in recipe_names():
         groups[_needs(name, survey)].append(name)

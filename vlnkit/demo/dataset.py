@@ -10,6 +10,7 @@ import numpy as np
 from vlnkit.demo import routes, sights
 from vlnkit.demo.homes import Home, generate_home
 from vlnkit.files.features.lists import ObjectLists
+from vlnkit.files.record_files import write_records
 from vlnkit.utils.outputs import check_output
 from vlnkit.utils.reading import PathLike
 from vlnkit.utils.writing import atomic, write_json, write_text
@@ -33,7 +34,7 @@ def write_dataset(
     logits: int = 0,
     seed: int = 0,
 ) -> Path:
-    """Write a data root for R2R, REVERIE and SOON, and give its path.
+    """Write a data root for all of vlnkit's tasks, and give its path.
 
     Beside ``connectivity/``, ``captions/`` and the tasks' folders it holds ``views.hdf5``, REVERIE's ``objects.hdf5``,
     ``soon_objects.hdf5``, ``object_lists.json``, a BERT-style ``tokenizer/``, and ``rooms.json`` to label maps with.
@@ -118,8 +119,12 @@ def _write_annotations(root: Path, splits: dict[str, list[routes.Route]], random
             f"REVERIE/REVERIE_{split}.json": routes.reverie_record,
             f"SOON/{SOON_SPLITS.get(split, split)}.json": routes.soon_record,
         }
-        for name, describe in files.items():
-            write_json(root / name, [describe(route, split != "test", random) for route in drawn])
+        records = {name: [one(route, split != "test", random) for route in drawn] for name, one in files.items()}
+        r2r = records[f"R2R/R2R_{split}.json"]
+        records[f"RxR/rxr_{split}_guide.jsonl.gz"] = [line for item in r2r for line in routes.rxr_records(item)]
+        records[f"CVDN/{split}.json"] = list(map(routes.cvdn_record, drawn, r2r))
+        for name, listed in records.items():
+            write_records(root / name, listed)
 
 
 def _write_features(root: Path, homes: Sequence[Home], camera: sights.Camera, soon_camera: sights.Camera) -> None:

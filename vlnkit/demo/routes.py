@@ -101,6 +101,30 @@ def soon_record(route: Route, answers: bool, random: np.random.Generator) -> dic
     return {"instructions": [parts], "path": paths, "bboxes": boxes}
 
 
+def rxr_records(r2r: dict[str, Any]) -> list[dict[str, Any]]:
+    """Give an R2R item as RxR's lines: one for each instruction, in two of its languages."""
+    shared = {name: r2r[name] for name in ("path_id", "scan", "path", "heading")}
+    first = r2r["path_id"] * INSTRUCTIONS
+    return [
+        shared | {"instruction_id": number, "language": "en-IN" if number == first else "en-US", "instruction": text}
+        for number, text in enumerate(r2r["instructions"], start=first)
+    ]
+
+
+def cvdn_record(route: Route, r2r: dict[str, Any]) -> dict[str, Any]:
+    """Give a CVDN item, in which the oracle answers with an R2R item's directions."""
+    turns = {"navigator": f"Go to the {route.rooms[0]}", "oracle": r2r["instructions"][0]}
+    record = {
+        "inst_idx": route.number,
+        "scan": r2r["scan"],
+        "target": route.target.name,
+        "start_pano": {"pano": route.path[0], "heading": route.heading, "elevation": 17.5},
+        "dialog_history": [{"nav_idx": 0, "role": role, "message": message} for role, message in turns.items()],
+    }
+    answer = {"planner_path": route.path, "player_path": route.path[:2], "end_panos": route.path[-1:]}
+    return record | (answer if len(r2r["path"]) > 1 else {})
+
+
 def _walk(route: Route, answers: bool) -> dict[str, Any]:
     house = route.home.house
     walk = {"scan": house.name, "heading": route.heading, "path": route.path[:1]}

@@ -30,6 +30,7 @@ class Survey:
         found: A description of each file or folder that is sound.
         problems: Everything that is wrong.
         houses: Those that could be read.
+        tasks: The benchmark splits that each task has, or can make from another's.
         splits: The houses of each sound split, by its file.
         inputs: The houses that each readable set of features, captions or lists covers. None if that is not known.
     """
@@ -39,6 +40,7 @@ class Survey:
         self.path, self.full = path, full
         self.found: dict[Path, str] = {}
         self.problems: list[str] = []
+        self.tasks: dict[str, list[str]] = {}
         self.splits: dict[Path, set[str]] = {}
         self.inputs: dict[Path, set[str] | None] = {}
         self.houses = Houses(path)
@@ -69,10 +71,14 @@ class Survey:
     def _read_splits(self, root: DataRoot) -> None:
         if self.houses:
             root.houses = self.houses
+        self.tasks[root.name] = [*filter(root.has_split, root.rules.splits)]
         places = root.rules.split_places("*", root.version)
         files = {file for place in places for packed in ("", ".gz") for file in self.path.glob(place + packed)}
         for file in sorted(file for file in files if not file.name.startswith(".")):
             with self._noting_problems():
+                if root.version > 1 and not root.has_boxes:  # which no download brings, so their lack is no damage
+                    self.found[file] = f"{len(root.annotations(str(file))):,} items, to score once it has its own boxes"
+                    continue
                 episodes = root.episodes(str(file))
                 self.splits[file] = scans = {episode.item.scan for episode in episodes}
                 answers = "" if all(episode.item.has_answer for episode in episodes) else ", answers withheld"

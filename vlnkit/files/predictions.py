@@ -1,5 +1,6 @@
 """Trajectory files: each leaderboard's format, and those of other programs."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -83,7 +84,7 @@ def _records(path: PathLike, task: Task) -> Iterator[WalkRecord]:
 
 def _with_field(entry: Entry) -> Entry:
     """Make a record of a bare list of steps under an id."""
-    if entry.key is None or memoryview(entry.content)[:1] != b"[":
+    if entry.key is None or not re.match(rb"\[\s*[^\s{]", memoryview(entry.content)):
         return entry
     return Entry(msgspec.Raw(b'{"trajectory":%b}' % bytes(entry.content)), entry.key)
 

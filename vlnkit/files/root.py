@@ -11,7 +11,7 @@ from vlnkit.errors import InputError, MissingFileError, download_advice, raise_t
 from vlnkit.files.annotations import read_items, require_answers, require_instructions
 from vlnkit.files.boxes import Boxes
 from vlnkit.tasks import DEFAULT_TASK, get_task, task_names
-from vlnkit.tasks.reverie import find_boxes
+from vlnkit.tasks.reverie import BOX_PLACES, find_boxes
 from vlnkit.utils.garbage_collection import in_bulk
 from vlnkit.utils.reading import PathLike, is_record_file
 from vlnkit.world.episode import Episode, Item, episodes_of
@@ -88,6 +88,11 @@ class DataRoot:
     def boxes(self) -> Boxes:
         """REVERIE's object boxes."""
         return Boxes(find_boxes(self))
+
+    @property
+    def has_boxes(self) -> bool:
+        """Whether the boxes of its data version are here."""
+        return any((self.path / place).exists() for place in BOX_PLACES[self.version])
 
     def split_file(self, split: str) -> Path:
         """Find a split's annotations, or those from which it is made. The name of a JSON file is that file."""

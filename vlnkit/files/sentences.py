@@ -39,9 +39,10 @@ def read_sentences(path: PathLike, items: Sequence[Item], partial: bool = False)
         found.setdefault(item.id, []).append(_sentence(record, item, place))
         if record.get("pre_explored"):
             marked.add(item.id)
+    if answered:
+        check_ids(path, answered, answered, partial, "items")
     if others := check_ids(path, [*found, *unknown], [item.id for item in items], partial, "items"):
         say(f"Left out {others:,} items of {path}, which are not in this split.")
-    check_ids(path, answered, answered, partial, "items")
     if len(answered) > len(found):
         say(f"{path} has {len(answered):,} sentences for {len(found):,} items. Each item's first is scored.")
     return {name: sentences[0] for name, sentences in found.items()}, marked

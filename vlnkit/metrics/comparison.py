@@ -21,17 +21,23 @@ class Difference(NamedTuple):
     """One score of two sides.
 
     Attributes:
-        difference: ``b - a``. Its 95% interval runs from ``low`` to ``high``.
+        difference: ``b - a``. Its 95% interval runs from ``low`` to ``high``. They are None if all episodes share
+            one path, which leaves nothing to redraw.
         a_std: The sample standard deviation of A's runs. None for one run.
     """
 
     a: float
     b: float
     difference: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
     a_std: float | None
     b_std: float | None
+
+    @property
+    def leaves_out_zero(self) -> bool:
+        """Whether there is an interval, and it lies on one side of 0."""
+        return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
 
 @dataclass(frozen=True)
@@ -62,11 +68,9 @@ class Comparison:
 
         rows = [["", "A", "B", "B - A", f"{CONFIDENCE:.0%} interval", ""]]
         for name, score in self.scores.items():
-            change, low, high = (f"{value:+.{decimals}f}" for value in (score.difference, score.low, score.high))
-            star = "*" if score.low > 0 or score.high < 0 else ""
-            rows.append(
-                [name, side(score.a, score.a_std), side(score.b, score.b_std), change, f"{low} to {high}", star]
-            )
+            interval = "none" if score.low is None else f"{score.low:+.{decimals}f} to {score.high:+.{decimals}f}"
+            sides = side(score.a, score.a_std), side(score.b, score.b_std)
+            rows.append([name, *sides, f"{score.difference:+.{decimals}f}", interval, "*" * score.leaves_out_zero])
         widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
         lines = [name.ljust(widths[0]) + "".join(map(str.rjust, cells, widths[1:])) for name, *cells in rows]
         counts = [f"{name} {count}" for name, count in self.flat().items() if "/" not in name]
@@ -139,6 +143,8 @@ def paired_bootstrap(
         drawn = np.array([np.bincount(draw, minlength=size) for draw in draws], float) @ totals
         means.append(drawn[:, :-1] / drawn[:, -1:])
     low, high = np.quantile(np.concatenate(means), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
+    if size == 1:
+        low = high = np.full(len(names), None)
     runs = [side.mean(axis=1) for side in (a, b)]
     spreads = [side.std(axis=0, ddof=1).tolist() if len(side) > 1 else [None] * len(names) for side in runs]
     columns = [column.tolist() for column in (*(side.mean(axis=0) for side in runs), gaps.mean(axis=0), low, high)]

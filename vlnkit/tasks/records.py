@@ -96,12 +96,13 @@ class WalkExtras(msgspec.Struct, kw_only=True):
 
     pre_explored: bool = False
     decisions: list[Decision] = []
-    notes: list[str] = []
+    notes: Any = None  # other programs use this name too, for anything
     unanswered: int = 0
 
     def to_trajectory(self, instr_id: str, steps: Sequence[Any], **choice: Any) -> Trajectory:
         """Make the trajectory of some steps, with these extras."""
         extras = {name: getattr(self, name) for name in WalkExtras.__struct_fields__}
+        extras["notes"] = [*map(str, self.notes)] if isinstance(self.notes, list) else []
         return Trajectory(instr_id, read_viewpoints(steps), **choice, **extras)
 
 
@@ -112,9 +113,9 @@ class WalkRecord(WalkExtras, kw_only=True):
     inst_idx: Id | None = None
     instruction_id: Id | None = None
     trajectory: list[Id | Step] | None = None
-    pred_path: list[Id | Step] | None = None
-    path: list[Id | Step] | None = None
-    scan: Id | None = None
+    pred_path: Any = None
+    path: Any = None
+    scan: Any = None
     official_object: Id | None = msgspec.field(name="predObjId", default=None)
     pred_objid: Id | None = None
 
@@ -126,8 +127,12 @@ class WalkRecord(WalkExtras, kw_only=True):
     @property
     def steps(self) -> Any:
         """The walk. Beside a ``scan``, a ``path`` is an annotation's, which would score 100."""
-        walks = self.trajectory, self.pred_path, self.path if self.scan is None else None
-        return next((walk for walk in walks if walk is not None), None)
+        if self.trajectory is not None:
+            return self.trajectory
+        try:
+            return msgspec.convert(self.pred_path or (None if self.scan else self.path), list[Id | Step])
+        except msgspec.ValidationError:
+            return None
 
 
 def extras_of(trajectory: Trajectory) -> dict[str, Any]:

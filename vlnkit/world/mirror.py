@@ -13,8 +13,8 @@ SIDED = re.compile(
 )
 # Words that nearly every English instruction has one of, and that other languages lack.
 ENGLISH = re.compile(
-    r"\b(?:the|and|your?|with|that|turn|walk|wait|left|right|straight|forward|exit|through|into|towards?|room|"
-    r"level|floor|(?:up|down)?stairs|(?:bed|bath)room|kitchen|hall(?:way)?|go (?:to|up|down|in|out))\b",
+    r"\b(?:the|and|your?|with|that|turn|walk|wait|left|right|straight|forward|from|across|exit|through|into|towards?|"
+    r"room|level|floor|(?:up|down)?stairs|(?:bed|bath)room|kitchen|hall(?:way)?|go (?:to|up|down|in|out))\b",
     re.IGNORECASE | re.ASCII,
 )
 
