@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 
 from vlnkit.agent import STOP, Context, Scores, Steps
 from vlnkit.agent.navigator import Navigator
-from vlnkit.agent.rollout import replay
+from vlnkit.agent.walking import replay
 from vlnkit.files import DataRoot, FeatureStore, ObjectLists
 from vlnkit.world import House
 

@@ -21,6 +21,13 @@ OBJECT_SIZES = {"r2r": 0, "reverie": 16, "soon": 24}
 CAPTION_STYLE = {"view_layout": "sectors", "route_nodes": True, "norm_first": True, "panorama_layers": 0}
 
 
+class Wanderer(WPCLAgent):
+    """Never stops while a node is left."""
+
+    def choose(self, context, steps, scores):
+        return torch.as_tensor(steps.choices.shape[1] - 1 - steps.choices[:, ::-1].argmax(axis=1))
+
+
 def small_data(root, task="r2r", **settings):
     settings = {"view_features": "views.hdf5", "feature_size": 16, "object_lists": "object_lists.json"} | settings
     settings.setdefault("batch_size", 3)
@@ -32,7 +39,8 @@ def small_data(root, task="r2r", **settings):
 
 
 def small_settings(root, task="r2r", **settings):
-    return SIZES | {"tokenizer": str(root / "tokenizer"), "object_feature_size": OBJECT_SIZES[task]} | settings
+    sizes = {name: size for name, size in SIZES.items() if name != "vocab_size" or "text_model" not in settings}
+    return sizes | {"tokenizer": str(root / "tokenizer"), "object_feature_size": OBJECT_SIZES[task]} | settings
 
 
 def small_agent(root, task="r2r", cls=WPCLAgent, seed=0, **settings):

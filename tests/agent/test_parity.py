@@ -1,27 +1,40 @@
-"""The agent against what DUET's own code does with the same tiny weights."""
+"""The agent against what DUET's own code does with the same tiny weights, in real and in generated houses."""
 
 import gzip
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from vlnkit import R2RDataModule, REVERIEDataModule, WPCLAgent
-from vlnkit.agent.expert import object_labels
+from vlnkit.agent.expert import NO_LABEL, object_labels
 from vlnkit.agent.weights.duet_names import convert, flat_state
+from vlnkit.metrics import score_trajectory
+from vlnkit.world import Trajectory
+
+GENERATED = Path(__file__).with_name("recorded")
+EVALUATOR_NAMES = {"trajectory_lengths": "tl", "nav_error": "ne", "success": "sr", "oracle_success": "osr"}
 
 
-@pytest.fixture(scope="module", params=["r2r", "reverie"])
-def case(request, reference, real_root):
-    task, folder = request.param, reference / "duet_parity"
+@pytest.fixture(scope="module", params=["generated r2r", "generated reverie", "real r2r", "real reverie"])
+def case(request):
+    houses, task = request.param.split()
+    if houses == "generated":
+        return read_case(task, GENERATED, GENERATED, object_size=12)
+    root, reference = map(request.getfixturevalue, ("real_root", "reference"))
+    return read_case(task, root, reference / "duet_parity", object_size=16)
+
+
+def read_case(task, root, folder, object_size):
     options = {"view_features": folder / "view_features.hdf5", "feature_size": 16}
     if task == "r2r":
-        data = R2RDataModule(real_root, **options)
+        data = R2RDataModule(root, **options)
     else:
-        objects = {"object_features": folder / "object_features.hdf5", "object_feature_size": 16}
-        data = REVERIEDataModule(real_root, **options, **objects)
+        objects = {"object_features": folder / "object_features.hdf5", "object_feature_size": object_size}
+        data = REVERIEDataModule(root, **options, **objects)
     recorded = json.loads(gzip.decompress((folder / f"{task}_outputs.json.gz").read_bytes()))
     batch = data.batch(str(folder / f"{task.upper()}_val_unseen_enc.json"))
     return folder / f"{task}_tiny.pt", batch, recorded
@@ -55,10 +68,10 @@ def assert_step(agent, rollout, row, recorded):
     assert_logits(scores.local_logits[row].numpy(), recorded["local_logits"])
     here = steps[np.array([row])]
     experts = recorded.get("expert_ties", [recorded["expert"]])
-    assert agent.expert(rollout.context, here)[0] in [order[expert] for expert in experts]
+    assert agent.expert(rollout.context, here)[0] in [NO_LABEL if one < 0 else order[one] for one in experts]
     if "obj_logits" in recorded:
         assert_logits(scores.object_logits[row].numpy(), recorded["obj_logits"])
-        assert object_labels(batch, here)[0] == (-100 if recorded["obj_target"] is None else recorded["obj_target"])
+        assert object_labels(batch, here)[0] == (NO_LABEL if recorded["obj_target"] is None else recorded["obj_target"])
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 64])
@@ -67,7 +80,7 @@ def test_greedy_walks_logits_and_objects_equal_duets(case, batch_size):
     path, batch, recorded = case
     agent = WPCLAgent.from_duet(path, num_heads=2)
     episodes = recorded["episodes"]
-    assert len(episodes) in (45, 43)
+    assert len(episodes) == len(batch) >= 20
     for start in range(0, len(episodes), batch_size):
         expected = episodes[start : start + batch_size]
         rollout = agent.rollout(named(batch, [episode["instr_id"] for episode in expected]))
@@ -105,3 +118,19 @@ def test_teacher_loss_and_gradient_norms_equal_duets(case, batch_size):
     assert norms.keys() == expected["grad_norms"].keys()
     for name, norm in expected["grad_norms"].items():
         np.testing.assert_allclose(norms[name], norm or 0.0, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("task", ["r2r", "reverie"])
+def test_noisy_walks_score_as_in_duets_evaluator(task):
+    _, batch, recorded = read_case(task, GENERATED, GENERATED, object_size=12)
+    assert {walk["scores"]["success"] for walk in recorded["noisy_walks"]} == {0, 1}
+    for walk in recorded["noisy_walks"]:
+        one = named(batch, [walk["instr_id"]])
+        trajectory = Trajectory(walk["instr_id"], walk["viewpoints"], walk["object_id"])
+        found = score_trajectory(trajectory, *one.episodes, *one.houses, "annotated")
+        theirs = {EVALUATOR_NAMES.get(name, name.lower()): value for name, value in walk["scores"].items()}
+        shared = found.keys() & theirs.keys()
+        assert len(shared) >= 6
+        assert {name: found[name] for name in shared} == pytest.approx(
+            {name: theirs[name] * (1 if name in ("tl", "ne") else 100) for name in shared}
+        )

@@ -6,13 +6,15 @@ import pytest
 import torch
 from scipy.sparse import csgraph
 
-from tests.agent.small import CAPTION_STYLE, small_agent, small_data
+from tests.agent.small import CAPTION_STYLE, Wanderer, small_agent, small_data
 from vlnkit import InputError, WPCLAgent
 from vlnkit.agent import STOP
-from vlnkit.agent.maps import Maps
+from vlnkit.env.atlas import Atlas
+from vlnkit.env.maps import Maps
+from vlnkit.env.walks import Walks
 from vlnkit.files import FeatureStore
 from vlnkit.training.dropout import Dropout
-from vlnkit.world import House, Instruction, Target
+from vlnkit.world import Episode, House, Instruction, Item, Target
 
 STYLES = {
     "duet": {},
@@ -88,12 +90,17 @@ def test_the_policy_sees_neither_the_goal_nor_unexplored_places(demo_root, tmp_p
     assert not torch.equal(after(~visited, ~visited, ~visited).scores.logits, before.scores.logits)
 
 
+def maps_in(house, starts, headings):
+    items = [Item("r2r", "0", house.name, (start,), heading) for start, heading in zip(starts, headings, strict=True)]
+    return Maps(Walks([Episode(item.id, item) for item in items], Atlas([house])))
+
+
 def test_map_distances_pass_only_through_visited_nodes():
     random = np.random.default_rng(0)
     positions = random.uniform(0, 12, (70, 3)).astype(np.float32).astype(float)
     gaps = np.linalg.norm(positions[:, None] - positions, axis=2)
     house = House("maze", [str(row) for row in range(70)], positions, gaps < 4)
-    maps, episodes = Maps([house, house], [0, 1], [0.0, 1.0]), np.arange(2)
+    maps, episodes = maps_in(house, "01", [0.0, 1.0]), np.arange(2)
     for _ in range(20):
         steps = maps.observe(episodes)
         for row in episodes:
@@ -102,9 +109,9 @@ def test_map_distances_pass_only_through_visited_nodes():
             expected = csgraph.dijkstra(edges * visited[:, None], indices=steps.here[row] - 1)
             np.testing.assert_allclose(steps.distances[row, steps.here[row], 1 : len(nodes) + 1], expected, atol=1e-4)
         slots = np.array([random.choice(np.flatnonzero(choices)[1:]) for choices in steps.choices])
-        walked = [len(path) - 1 for path in maps.paths]
+        walked = [len(path) - 1 for path in maps.walks.paths]
         maps.move(episodes, slots)
-        for row, hops in enumerate(path[start:] for path, start in zip(maps.paths, walked, strict=True)):
+        for row, hops in enumerate(path[start:] for path, start in zip(maps.walks.paths, walked, strict=True)):
             assert house.adjacent[hops[:-1], hops[1:]].all()
             assert gaps[hops[:-1], hops[1:]].sum() == pytest.approx(steps.distances[row, steps.here[row], slots[row]])
     assert steps.known.shape[1] > 40
@@ -112,16 +119,9 @@ def test_map_distances_pass_only_through_visited_nodes():
 
 def test_offsets_are_measured_in_the_starting_pose():
     house = House("line", "ab", np.array([[0.0, 0, 0], [4.0, 0, 2]]), ~np.eye(2, dtype=bool))
-    steps = Maps([house] * 2, [0, 0], [0, np.pi / 2]).observe(np.arange(2))
+    steps = maps_in(house, "aa", [0, np.pi / 2]).observe(np.arange(2))
     route = [np.hypot(4, 2) / 10, 1 / 5]
     np.testing.assert_allclose(steps.offsets[:, 2], [[1, 0, 1, *route], [0, 1, 1, *route]], atol=1e-6)
-
-
-class Wanderer(WPCLAgent):
-    """Never stops while a node is left."""
-
-    def choose(self, context, steps, scores):
-        return torch.as_tensor(steps.choices.shape[1] - 1 - steps.choices[:, ::-1].argmax(axis=1))
 
 
 @pytest.mark.parametrize(("step_limit", "decisions"), [(5, 5), (None, 12)])

@@ -1,12 +1,14 @@
 from .context import Context as Context
+from .ensemble import Ensemble as Ensemble
 from .expert import next_on_path as next_on_path
 from .expert import pseudo_demonstrator as pseudo_demonstrator
+from .follower import Follower as Follower
 from .losses.contrast import partial_info_nce as partial_info_nce
 from .losses.contrast import selection_matrix as selection_matrix
 from .panoramas import Panoramas as Panoramas
 from .pretraining import WPCLPretrainer as WPCLPretrainer
+from .rollout import STOP as STOP
 from .rollout import Rollout as Rollout
-from .steps import STOP as STOP
-from .steps import Scores as Scores
-from .steps import Steps as Steps
+from .rollout import Steps as Steps
+from .scores import Scores as Scores
 from .wpcl import WPCLAgent as WPCLAgent

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from vlnkit.agent.speed.layouts import fit_to_device
-from vlnkit.agent.speed.packing import Packing, join_padded, to_tensor
-from vlnkit.agent.steps import STOP, Steps
+from vlnkit.agent.speed.packing import Packing, to_tensor
 from vlnkit.data.batch import Batch
+from vlnkit.env.map_steps import STOP, Steps
+from vlnkit.utils.padding import join_padded
 
-Mode = Literal["greedy", "sample", "teacher"]
+Choosing = Literal["greedy", "sample", "teacher"]
+Mode = Literal[Choosing, "dagger"]
 SPARE_STEPS = 4
 
 
@@ -49,10 +51,10 @@ class Text:
         return self._projected[key][1:]
 
 
-class Sightings:
+class NodeEmbedder:
     """Embeds each map node from the panoramas so far.
 
-    A visited node is the mean of its own panorama, and an unvisited one the mean of the candidate tokens that
+    A visited node is the mean of its latest panorama, and an unvisited one the mean of the candidate tokens that
     showed it. With ``routes``, a visited node also keeps how it looked on the way there, and "stop" is the
     current node.
     """
@@ -90,7 +92,7 @@ class Sightings:
         decision, time, column = np.nonzero((slots > 0) & past)
         slot = slots[decision, time, column]
         visit, own = steps.visit[decision, slot], column == 0
-        used = own | (visit == 0) | (self.routes & (time < visit))
+        used = np.where(own, time + 1 == visit, (visit == 0) | (self.routes & (time < visit)))
         nodes, rows, own = (
             (decision * size + slot)[used],
             self._rows[steps.episode[decision], time, column][used],
@@ -109,21 +111,22 @@ class Context:
     """One rollout's state, which every hook is given.
 
     Attributes:
+        mode: How the moves are picked. In a DAgger walk it is ``sample``, so hooks act there as in any sampled walk.
         memory: Free for a subclass's own state. Index it by ``steps.episode``, since finished episodes drop out.
         view_features: What the panoramas of each pass showed, ``[D, 36, feature_size]``, kept in training.
     """
 
     batch: Batch
-    mode: Mode
+    mode: Choosing
     text: Text
-    sightings: Sightings
+    node_embedder: NodeEmbedder
     memory: dict[Any, Any] = field(default_factory=dict)
-    encoded_poses: dict[tuple[str, str, int, int], Tensor] = field(default_factory=dict, repr=False)
+    encoded_poses: dict[tuple[Any, ...], Tensor] = field(default_factory=dict, repr=False)
     view_features: list[Tensor] = field(default_factory=list, repr=False)
 
-    def part(self, rows: slice, mode: Mode) -> "Context":
+    def part(self, rows: slice, mode: Choosing) -> "Context":
         """Start a rollout of some of the episodes, whose instructions are not encoded again."""
         batch, mask = self.batch[rows], self.text.mask[rows]
         length = mask.nonzero()[1].max() + 1
         text = Text(self.text.states[rows, :length], mask[:, :length])
-        return Context(batch, mode, text, Sightings(len(batch), self.sightings.routes))
+        return Context(batch, mode, text, NodeEmbedder(len(batch), self.node_embedder.routes))

@@ -1,44 +1,51 @@
 """The follower's network, and the hooks through which a rollout calls it."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlnkit.agent.context import Context, Mode, Sightings, Text
-from vlnkit.agent.expert import next_on_path, pseudo_demonstrator
+from vlnkit.agent.context import Choosing, Context, NodeEmbedder, Text
+from vlnkit.agent.follower import Follower
 from vlnkit.agent.losses.contrast import PartialContrastModule
 from vlnkit.agent.network.alignment import align_with_text
 from vlnkit.agent.network.layers import LayerShape
 from vlnkit.agent.network.panorama_encoder import ViewEncoder
 from vlnkit.agent.network.policy import Policy
-from vlnkit.agent.panoramas import Panoramas
+from vlnkit.agent.panoramas import Panoramas, ViewLayout
 from vlnkit.agent.rollout import Rollout
-from vlnkit.agent.speed.cuda_graphs import accelerated, is_stock
-from vlnkit.agent.steps import Scores, Steps
+from vlnkit.agent.scores import Scores
+from vlnkit.agent.settings import check_choice, refuse_idle
+from vlnkit.agent.speed.cuda_graphs import accelerated
 from vlnkit.agent.text import BERT, PretrainedTextEncoder, TextEncoder, Vocabulary
-from vlnkit.agent.walker import Walker, walk_then_score
+from vlnkit.agent.walking import walk_then_score
 from vlnkit.data.batch import Batch
 from vlnkit.data.loaders import TrainingLoader
-from vlnkit.data.scenes import Scenes
+from vlnkit.env.map_steps import Steps
 from vlnkit.errors import InputError
-from vlnkit.training.module import VLNModule
-from vlnkit.world.episode import Episode, Instruction, Item, Trajectory
+from vlnkit.tasks import SplLength
+from vlnkit.utils.progress import say
+from vlnkit.world.episode import Instruction
 
 HEAD_WIDTH = 64
-STEP_LIMITS = {"soon": 20}
-STEP_HOOKS = ("encode_views", "update_map", "score")
 PARTS = ("text_encoder", "contrast", "view_encoder", "policy")
+STEP_HOOKS = ("score_steps", "encode_views", "update_map", "score")
+# What each declaration speaks of. It lapses where one of these is replaced without declaring it again.
+DECLARATIONS = {
+    "independent_steps": {*STEP_HOOKS, *PARTS[1:], *(f"build_{part}" for part in PARTS[1:])},
+    "walks_before_scoring": {*STEP_HOOKS, "choose", "begin", "rollout"},
+}
 
 
-class Navigator(VLNModule):
+class Navigator(Follower):
     """DUET's policy (Chen et al., 2022). The defaults are the paper's sizes.
 
     Args:
         feature_size: The width of the view features.
         object_feature_size: The width of the object features. With 0 the agent sees and chooses no objects.
+            Otherwise it does so on the tasks that have them.
         hidden_size: The width of every layer.
         num_heads: Attention heads. By default ``hidden_size / 64``.
         feed_forward_size: By default ``4 * hidden_size``.
@@ -58,26 +65,43 @@ class Navigator(VLNModule):
         text_positions: Positions in the agent's own BERT.
         max_tokens: Where instructions are cut.
         step_embeddings: How many steps the map can number.
-        step_limit: Decisions in an episode. By default 15, and 20 on SOON.
+        step_limit: Decisions in an episode. By default each episode has its task's limit.
         dropout: Dropout between layers.
         attention_dropout: Dropout on attention weights. By default ``dropout``.
         feature_dropout: Dropout on view and object features.
         text_dropout: Dropout on ``text_model``'s states.
         aligned_start: Start with weights under which views attend to the words that they show. It is for features
-            that ``text_model`` embedded, such as captions, and does nothing for those of another width.
+            that ``text_model`` embedded, such as captions.
+        return_to_best_stop: End a greedy walk by going back to where "stop" was likeliest, as DUET does.
+        spl_length: SPL's ideal length: the official shortest distance, or DUET's length of the annotated path.
 
     Attributes:
-        cuda_graphs: Whether rollouts of small batches replay vlnkit's own modules as CUDA graphs, on a GPU.
+        walks_before_scoring: Declares that DAgger's walk may be sampled without gradients, and scored afterwards in
+            one pass with the teacher's. It needs ``independent_steps`` too.
     """
 
-    kind = "follower"
     architecture = (
         *("feature_size", "object_feature_size", "hidden_size", "num_heads", "feed_forward_size", "text_layers"),
         *("panorama_layers", "map_layers", "local_layers", "norm_first", "view_layout", "route_nodes"),
         *("text_model", "tokenizer", "vocab_size", "text_positions", "step_embeddings"),
     )
-    hparams: Any
-    cuda_graphs = True
+    independent_steps = True
+    walks_before_scoring = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for declaration, covered in DECLARATIONS.items():
+            latest = next(base for base in cls.__mro__ if vars(base).keys() & {declaration, *covered})
+            if declaration not in vars(latest):
+                setattr(cls, declaration, False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        for declaration, covered in DECLARATIONS.items():
+            if name in covered and hasattr(self, name):
+                declarer = next(owner for owner in (self, *type(self).__mro__) if declaration in vars(owner))
+                if declarer is Navigator:
+                    super().__setattr__(declaration, False)
+        super().__setattr__(name, value)
 
     def __init__(
         self,
@@ -91,7 +115,7 @@ class Navigator(VLNModule):
         map_layers: int = 4,
         local_layers: int = 4,
         norm_first: bool = False,
-        view_layout: Literal["views", "sectors"] = "views",
+        view_layout: ViewLayout = "views",
         route_nodes: bool = False,
         contrast_module: bool = True,
         text_model: str | None = None,
@@ -107,6 +131,8 @@ class Navigator(VLNModule):
         feature_dropout: float = 0.4,
         text_dropout: float = 0.0,
         aligned_start: bool = False,
+        return_to_best_stop: bool = True,
+        spl_length: SplLength = "shortest",
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -118,8 +144,8 @@ class Navigator(VLNModule):
             raise InputError("The agent needs map_layers or local_layers, and local_layers to choose objects.")
         if step_limit is not None and not 0 < step_limit < step_embeddings:
             raise InputError(f"step_limit must lie between 1 and {step_embeddings - 1}. Raise step_embeddings.")
-        if view_layout not in ("views", "sectors"):
-            raise InputError(f"view_layout is {view_layout!r}. Choose views or sectors.")
+        check_choice("view_layout", view_layout, ViewLayout)
+        check_choice("spl_length", spl_length, SplLength)
         self.shape = LayerShape(
             hidden_size,
             num_heads or hidden_size // HEAD_WIDTH,
@@ -132,8 +158,7 @@ class Navigator(VLNModule):
         self.contrast = self.build_contrast()
         self.view_encoder = self.build_view_encoder()
         self.policy = self.build_policy()
-        if aligned_start:
-            align_with_text(self.text_encoder, self.view_encoder, self.policy)
+        self._aligned = aligned_start and align_with_text(self.text_encoder, self.view_encoder, self.policy)
 
     def build_text_encoder(self) -> nn.Module:
         """Make the module that turns a list of instructions into states ``[episodes, tokens, H]`` and their mask."""
@@ -172,95 +197,77 @@ class Navigator(VLNModule):
 
     def update_map(self, context: Context, steps: Steps, panoramas: Panoramas, views: Tensor) -> Tensor:
         """Take in the new panoramas, and give the embedding of each decision's map nodes, ``[D, N, H]``."""
-        return context.sightings.update(steps, views, panoramas.mask)
+        return context.node_embedder.update(steps, views, panoramas.mask)
 
     def score(self, context: Context, steps: Steps, panoramas: Panoramas, views: Tensor, nodes: Tensor) -> Scores:
         """Give each decision's logits."""
         return self.policy(context.text, steps, panoramas, views, nodes)
 
-    def choose(self, context: Context, steps: Steps, scores: Scores) -> Tensor:
-        """Give the slot that each agent picks in a greedy or sampled rollout, ``[D]``."""
-        logits = scores.logits.detach()
-        if context.mode == "sample":  # the Gumbel-max trick, which an overflow in half precision cannot crash
-            logits = logits - torch.empty_like(logits).exponential_().clamp_(min=1e-30).log_()
-        return logits.argmax(dim=1)
-
-    def expert(self, context: Context, steps: Steps) -> np.ndarray:
-        """Give the slot that each agent should pick, ``[D]``. A training walk ends where this is STOP."""
-        on_path = context.mode == "teacher" and context.batch.episodes[0].item.task == "r2r"
-        return (next_on_path if on_path else pseudo_demonstrator)(context.batch, steps)
-
-    @property
-    def independent_steps(self) -> bool:
-        """Whether a known walk's steps may be scored in one pass, and equal panoramas encoded once.
-
-        False as soon as a hook or a module that runs at each step is not vlnkit's own. A subclass that keeps no
-        state between steps, and whose panoramas do not read the text, may set this to True.
-        """
-        modules = (module for name in PARTS[1:] for module in getattr(self, name).modules())
-        return not self._overrides(*STEP_HOOKS) and all(map(is_stock, modules))
-
-    def begin(self, batch: Batch, mode: Mode) -> Context:
-        """Start a rollout."""
+    def begin(self, batch: Batch, mode: Choosing) -> Context:
+        """Start a rollout: encode its instructions, and give the context that every hook receives."""
         self.check_scenes(batch.scenes)
-        return Context(batch, mode, Text(*self.encode_text(batch)), Sightings(len(batch), self.hparams.route_nodes))
-
-    @accelerated
-    def rollout(self, batch: Batch, mode: Mode = "greedy", moves: Sequence[Sequence[str]] | None = None) -> Rollout:
-        """Walk a batch's episodes. This needs no Trainer.
-
-        Args:
-            batch: From a DataModule, such as ``data.batch("val_unseen")[:8]``.
-            mode: ``greedy`` takes the best choice, ``sample`` draws one, and ``teacher`` takes the expert's.
-            moves: For each episode, the viewpoints to go to in turn, whatever the mode would choose.
-        """
-        if mode not in ("greedy", "sample", "teacher") or not len(batch):
-            raise InputError("A rollout needs at least one episode, and the mode greedy, sample or teacher.")
-        context, independent = self.begin(batch, mode), self.independent_steps
-        at_once = independent and (mode == "teacher" or moves is not None)
-        share_views = independent and not self.training and not torch.is_grad_enabled()
-        return Walker(self, context, share_views).walk("at the end" if at_once else "each step", moves)
-
-    @accelerated
-    def dagger_rollouts(self, taught: Batch, sampled: Batch) -> tuple[Rollout, Rollout]:
-        """Give a teacher rollout of one batch and a sampled rollout of another.
-
-        The stock agent first walks both without gradients, and then scores all their decisions in one pass.
-        """
-        if self._overrides(*STEP_HOOKS, "choose", "begin", "rollout") or not self.independent_steps:
-            return self.rollout(taught, "teacher"), self.rollout(sampled, "sample")
-        return walk_then_score(self, taught, sampled)
-
-    def forward(self, batch: Batch) -> Rollout:
-        """Follow each instruction greedily."""
-        return self.rollout(batch)
-
-    @torch.no_grad()
-    def follow(self, instruction: str, scenes: Scenes, scan: str, start: str, heading: float = 0.0) -> Trajectory:
-        """Follow one typed instruction from a viewpoint. ``heading`` is in radians, clockwise from +y."""
-        if not instruction.strip():
-            raise InputError("The instruction is empty.")
-        house = scenes.houses[scan]
-        scenes.view_store.require(house)
-        if house.viewpoints[house.index(start)] not in house.linked_viewpoints:
-            raise InputError(f"No edge leads from {start} in house {scan}. Start elsewhere, or link it.")
-        item = Item("r2r", "typed", scan, (start,), heading)
-        was_training = self.training
-        try:
-            return (
-                self.eval().rollout(Batch([Episode(item.id, item, Instruction(instruction))], scenes)).trajectories[0]
-            )
-        finally:
-            self.train(was_training)
+        self.check_objects(batch)
+        return Context(batch, mode, Text(*self.encode_text(batch)), NodeEmbedder(len(batch), self.hparams.route_nodes))
 
     def look(self, batch: Batch, steps: Steps) -> Panoramas:
         """Give what the agents see at these decisions."""
         return Panoramas(batch, steps, self.hparams.view_layout, self.object_feature_size > 0, self.device)
 
-    def limit_for(self, batch: Batch) -> int:
-        """Give the most decisions in one of this batch's episodes."""
-        usual = STEP_LIMITS.get(batch.episodes[0].item.task, 15)
-        return self.hparams.step_limit or min(usual, self.hparams.step_embeddings - 1)
+    def score_steps(self, context: Context, steps: Steps) -> Scores:
+        """Call ``look``, ``encode_views``, ``update_map`` and ``score`` in turn."""
+        panoramas = self.look(context.batch, steps)
+        if torch.is_grad_enabled():
+            context.view_features.append(panoramas.view_features)
+        shared = self.independent_steps and not self.training and not torch.is_grad_enabled()
+        views = (self._encode_new_poses if shared else self.encode_views)(context, steps, panoramas)
+        return self.score(context, steps, panoramas, views, self.update_map(context, steps, panoramas, views))
+
+    @accelerated
+    def dagger_rollouts(self, taught: Batch, sampled: Batch) -> tuple[Rollout, Rollout]:
+        """Give a ``teacher`` rollout of one batch and a ``dagger`` rollout of another."""
+        if self.independent_steps and self.walks_before_scoring:
+            return walk_then_score(self, taught, sampled)
+        return self.rollout(taught, "teacher"), self.rollout(sampled, "dagger")
+
+    def checked_limits(self, batch: Batch, teaching: bool) -> np.ndarray:
+        limits, numbered = super().checked_limits(batch, teaching), self.hparams.step_embeddings
+        if limits.max() >= numbered:
+            raise InputError(
+                f"Episode {batch.episodes[limits.argmax()].instr_id} may take {limits.max()} decisions, but the map "
+                f"numbers only {numbered - 1}. Raise step_embeddings to {limits.max() + 1}, or set a lower step_limit."
+            )
+        return limits
+
+    def idle_settings(self) -> dict[str, str]:
+        """Name the settings that do nothing beside the others, each with the reason. ``fit`` refuses them."""
+        given, idle = self.hparams, {}
+        if isinstance(self.text_encoder, TextEncoder):
+            idle |= dict.fromkeys(("freeze_text_model", "text_dropout"), "without a text_model")
+        if isinstance(self.text_encoder, PretrainedTextEncoder):
+            idle["vocab_size"] = "with a text_model"
+        if idle and given.max_tokens > given.text_positions:  # a subclass's own encoder applies what it likes
+            idle["max_tokens"] = f"beyond text_positions, which is {given.text_positions}"
+        if idle and not self._aligned:
+            idle["aligned_start"] = "unless the view features are as wide as the states of a text_model"
+        if not given.map_layers:
+            idle["route_nodes"] = "without map_layers"
+        return idle
+
+    def describe_rollouts(self) -> str:
+        """Say in which order training walks and scores."""
+        name = type(self).__name__
+        if not self.independent_steps:
+            return f"Training scores one step after another, since {name} does not declare independent_steps."
+        if not self.walks_before_scoring:
+            return f"Training scores sampled walks step by step, since {name} does not declare walks_before_scoring."
+        return "Training walks first, and then scores all steps in one pass."
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if not self.trainer.ckpt_path:  # a run that has begun keeps its settings
+            refuse_idle(type(self), self.hparams, self.idle_settings())
+        if self.trainer.is_global_zero:
+            say(self.describe_rollouts())
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -275,18 +282,16 @@ class Navigator(VLNModule):
         if isinstance(loader := self.trainer.train_dataloader, TrainingLoader):  # by now with a resumed run's seed
             self._expect(episode.instruction for episode in loader.first_passes())
 
-    def check_scenes(self, scenes: Scenes) -> None:
-        super().check_scenes(scenes)
-        if self.object_feature_size and scenes.object_store is None:
-            raise InputError("The agent chooses objects, but the data has none. Give the DataModule object_features.")
-        if scenes.object_feature_size != self.object_feature_size:
-            raise InputError(
-                f"The model's object_feature_size is {self.object_feature_size}, but the data gives object features "
-                f"of width {scenes.object_feature_size}. Set object_feature_size alike on both."
-            )
-
-    def _overrides(self, *hooks: str) -> bool:
-        return any(getattr(getattr(self, name), "__func__", None) is not getattr(Navigator, name) for name in hooks)
+    def _encode_new_poses(self, context: Context, steps: Steps, panoramas: Panoramas) -> Tensor:
+        """Encode a panorama only once for all episodes that see it alike."""
+        encoded, lengths = context.encoded_poses, panoramas.mask.sum(axis=1)  # the length tells if objects are shown
+        poses = list(zip(panoramas.poses, panoramas.handedness.tolist(), lengths.tolist(), strict=True))
+        if fresh := {pose: row for row, pose in enumerate(poses) if pose not in encoded}:
+            rows = np.array([*fresh.values()])
+            seen = panoramas if len(rows) == len(steps) else self.look(context.batch, steps[rows])
+            views = self.encode_views(context, steps[rows], seen)
+            encoded |= {pose: tokens[:length] for pose, tokens, length in zip(fresh, views, lengths[rows], strict=True)}
+        return panoramas.packing.pad(torch.cat([encoded[pose] for pose in poses]))
 
     def _expect(self, instructions: Iterable[Instruction]) -> None:
         if isinstance(self.text_encoder, PretrainedTextEncoder) and self.text_encoder.frozen:

@@ -1,6 +1,8 @@
 """Pretraining on expert paths."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any, Literal
 
 import numpy as np
@@ -10,13 +12,19 @@ from torch import Tensor
 from vlnkit.agent.expert import local_labels
 from vlnkit.agent.losses.masking import MaskedRegions, MaskedWords
 from vlnkit.agent.rollout import Rollout
-from vlnkit.agent.wpcl import WPCLAgent, summed_cross_entropy
+from vlnkit.agent.wpcl import Schedule, WPCLAgent, summed_cross_entropy
 from vlnkit.data.batch import Batch
 from vlnkit.data.needs import DataNeeds
 from vlnkit.errors import InputError
+from vlnkit.tasks import get_task
 from vlnkit.utils.precision import steady_attention
 
-Task = Literal["sap", "mlm", "mrc"]
+Objective = Literal["sap", "mlm", "mrc"]
+USED_BY = {
+    ("off_path_share", "object_fraction", "min_shared", "temperature"): {"sap"},
+    ("mask_share",): {"mlm", "mrc"},
+    ("view_classes", "object_classes"): {"mrc"},
+}
 
 
 class WPCLPretrainer(WPCLAgent):
@@ -39,7 +47,7 @@ class WPCLPretrainer(WPCLAgent):
     def __init__(
         self,
         *,
-        tasks: Sequence[Task] = ("sap",),
+        tasks: Sequence[Objective] = ("sap",),
         off_path_share: float = 0.0,
         mask_share: float = 0.15,
         view_classes: int = 1000,
@@ -47,7 +55,7 @@ class WPCLPretrainer(WPCLAgent):
         learning_rate: float = 5e-5,
         betas: tuple[float, float] = (0.9, 0.98),
         warmup_steps: int = 10_000,
-        schedule: Literal["constant", "linear"] = "linear",
+        schedule: Schedule = "linear",
         feature_dropout: float = 0.0,
         **agent: Any,
     ) -> None:
@@ -67,7 +75,18 @@ class WPCLPretrainer(WPCLAgent):
 
     @property
     def data_needs(self) -> DataNeeds:
-        return DataNeeds(self.feature_size, self.object_feature_size)
+        return replace(super().data_needs, passes=1)
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings() | {"gamma": "in pretraining, which has only one pass"}
+        for settings, users in USED_BY.items():
+            if not users & set(self.hparams.tasks):
+                idle |= dict.fromkeys(settings, f"unless tasks has {' or '.join(sorted(users))}")
+        return idle
+
+    def describe_rollouts(self) -> str:
+        in_one_pass = "Pretraining scores all steps of a walk in one pass."
+        return in_one_pass if self.independent_steps else super().describe_rollouts()
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -90,21 +109,19 @@ class WPCLPretrainer(WPCLAgent):
 
     def draw_moves(self, batch: Batch) -> list[list[str]]:
         """Give each episode's walk: its annotated path, or sometimes the way to a random viewpoint."""
-        moves = []
-        for item, house, (chance, place) in zip(
-            batch.items, batch.houses, torch.rand(len(batch), 2).tolist(), strict=True
-        ):
+        moves, draws, limits = [], torch.rand(len(batch), 2).tolist(), self.checked_limits(batch, teaching=True)
+        for item, house, (chance, place), limit in zip(batch.items, batch.houses, draws, limits, strict=True):
             path = item.path
             if chance < self.hparams.off_path_share:
                 reachable = np.flatnonzero(np.isfinite(house.distances[house.index(path[0])]))
                 path = house.shortest_path(path[0], house.viewpoints[reachable[int(place * len(reachable))]])
-            moves.append(list(dict.fromkeys(path))[1:])
+            way = [name for name, _ in groupby(path)] if get_task(item.task).revisits else list(dict.fromkeys(path))
+            moves.append(way[1:limit])
         return moves
 
     def branch_losses(self, rollout: Rollout) -> Tensor:
         """Sum the fused, global and local cross-entropies, each averaged over the decisions."""
         scores, labels = rollout.scores, rollout.labels
-        assert labels is not None
         loss = summed_cross_entropy(scores.logits, labels)
         if scores.global_logits is not None and scores.local_logits is not None:
             loss = loss + summed_cross_entropy(scores.global_logits, labels)

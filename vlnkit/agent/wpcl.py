@@ -1,15 +1,16 @@
 """The follower as a LightningModule: WPCL's objective on DUET's policy."""
 
+import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.optim import Optimizer
 
-from vlnkit.agent.expert import object_labels
+from vlnkit.agent.expert import NO_LABEL, object_labels
 from vlnkit.agent.losses.contrast import (
     PartialContrastModule,
     history_selections,
@@ -19,21 +20,21 @@ from vlnkit.agent.losses.contrast import (
 )
 from vlnkit.agent.navigator import PARTS, Navigator
 from vlnkit.agent.rollout import Rollout
+from vlnkit.agent.settings import check_choice
 from vlnkit.agent.speed.packing import Packing, to_tensor
-from vlnkit.agent.steps import NO_LABEL
 from vlnkit.agent.weights.duet_names import duet_settings
 from vlnkit.agent.weights.loading import Weights
 from vlnkit.data.batch import Batch
-from vlnkit.data.modules import VLNDataModule
 from vlnkit.data.needs import DataNeeds
 from vlnkit.errors import InputError
-from vlnkit.files.predictions import write_trajectories
-from vlnkit.metrics.modules import NavigationScores
 from vlnkit.training.checkpoints import read_weights
-from vlnkit.training.muon import OptimizerName, build_optimizer
+from vlnkit.training.muon import OptimizerName
+from vlnkit.training.optimizing import rate_share
 from vlnkit.utils.reading import PathLike
-from vlnkit.world.episode import Trajectory
 from vlnkit.world.geometry import LEVEL_VIEWS
+
+HistoryViews = Literal["all", "level"]
+Schedule = Literal["constant", "linear"]
 
 
 class WPCLAgent(Navigator):
@@ -52,10 +53,7 @@ class WPCLAgent(Navigator):
         weight_decay: Decoupled, as in AdamW, and on matrices alone.
         warmup_steps: Steps in which the learning rate rises from 0.
         schedule: What it does afterwards: stay, or fall to 0 at the last step.
-        spl_length: SPL's ideal length: the official shortest distance, or DUET's length of the annotated path.
     """
-
-    selection_score = "spl"
 
     def __init__(
         self,
@@ -65,17 +63,18 @@ class WPCLAgent(Navigator):
         object_fraction: float = 0.2,
         min_shared: int = 1,
         temperature: float = 0.1,
-        history_views: Literal["all", "level"] = "all",
+        history_views: HistoryViews = "all",
         optimizer: OptimizerName = "adamw",
         learning_rate: float = 1e-5,
         betas: tuple[float, float] = (0.9, 0.999),
         weight_decay: float = 0.01,
         warmup_steps: int = 0,
-        schedule: Literal["constant", "linear"] = "constant",
-        spl_length: Literal["shortest", "annotated"] = "shortest",
+        schedule: Schedule = "constant",
         **network: Any,
     ) -> None:
         super().__init__(**network)
+        check_choice("history_views", history_views, HistoryViews)
+        check_choice("schedule", schedule, Schedule)
         if alpha:
             object_feature_count(self.feature_size, object_fraction, temperature)
         self.loss_weights = {"sap": gamma, "pcon": alpha}
@@ -109,7 +108,7 @@ class WPCLAgent(Navigator):
 
     @property
     def data_needs(self) -> DataNeeds:
-        return DataNeeds(self.feature_size, self.object_feature_size, passes=2)
+        return replace(super().data_needs, passes=2)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Give the objective's terms. Training logs each, and sums them by ``loss_weights`` (by default 1).
@@ -130,8 +129,7 @@ class WPCLAgent(Navigator):
 
     def action_loss(self, rollout: Rollout) -> Tensor:
         """Give the cross-entropy against the expert, summed over steps and averaged over episodes."""
-        labels = self.expert(rollout.context, rollout.steps) if rollout.labels is None else rollout.labels
-        return summed_cross_entropy(rollout.scores.logits, labels) / len(rollout.context.batch)
+        return summed_cross_entropy(rollout.scores.logits, rollout.labels) / len(rollout.context.batch)
 
     def grounding_loss(self, rollout: Rollout) -> Tensor:
         """Give the same for the objects, at each step where the target is among them."""
@@ -156,6 +154,10 @@ class WPCLAgent(Navigator):
         return partial_info_nce(
             histories.pad(leading).flatten(1, 2), selections, 1.0, given.temperature, present
         ).mean()
+
+    def idle_settings(self) -> dict[str, str]:
+        contrast = () if self.hparams.alpha else ("object_fraction", "min_shared", "temperature")
+        return super().idle_settings() | dict.fromkeys(contrast, "while alpha is 0")
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -183,46 +185,13 @@ class WPCLAgent(Navigator):
             {"params": [parameter for parameter in trained if parameter.ndim > 1]},
             {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
-        # Lightning cannot clip the scaled gradients of fp16 for a fused optimiser.
-        fused = self._trainer is None or self.trainer.precision != "16-mixed"
         options = {"lr": given.learning_rate, "betas": tuple(given.betas), "weight_decay": given.weight_decay}
         networks = (child for child in self.children() if child is not self.contrast)
-        optimizer = build_optimizer(given.optimizer, groups, networks, fused=fused, **options)
-        last = self.trainer.estimated_stepping_batches if given.schedule == "linear" else None
-        if last is not None and last < 0:
+        end = self.last_step if given.schedule == "linear" else math.inf
+        if given.schedule == "linear" and end == math.inf:
             raise InputError("A linear schedule needs an end. Set the Trainer's max_steps.")
-
-        def share(step: int) -> float:
-            rising = (step + 1) / (given.warmup_steps + 1)
-            return min(rising, 1.0 if last is None else max(0, last - step) / max(1, last - given.warmup_steps), 1.0)
-
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, share)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
-
-    def configure_gradient_clipping(
-        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: Any = None
-    ) -> None:
-        if gradient_clip_val:  # Lightning's own way refuses a fused optimiser in bf16, where nothing is scaled
-            plugin = self.trainer.precision_plugin
-            clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
-            clip(optimizer, gradient_clip_val)
-
-    def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Trajectory]:
-        if not len(batch):
-            return []
-        rollout = self.rollout(batch)
-        return rollout.explained_trajectories if self.records_decisions else rollout.trajectories
-
-    def build_scores(self, batch: Batch) -> NavigationScores:
-        task = self.datamodule.task if self.datamodule else batch.items[0].task
-        return NavigationScores(task, self.hparams.spl_length)
-
-    def evaluate(self, batch: Batch, scores: Any) -> None:
-        scores.update(self.predict_step(batch), batch.episodes, batch.scenes.houses)
-
-    def write_predictions(self, path: PathLike, predictions: list[Trajectory], data: VLNDataModule) -> None:
-        episodes = data.batch(data.predict_split).episodes
-        write_trajectories(path, predictions, episodes, data.files.houses, self.records_decisions)
+        share = partial(rate_share, rise=given.warmup_steps + 1, fall_from=given.warmup_steps, end=end)
+        return self.scheduled_optimizer(given.optimizer, groups, networks, share, **options)
 
 
 def summed_cross_entropy(logits: Tensor, labels: np.ndarray) -> Tensor:

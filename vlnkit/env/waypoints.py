@@ -1,10 +1,12 @@
 """Leading an agent along a path that may loop. Like every expert, this reads the answer."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import groupby
 
 import numpy as np
 
+from vlnkit.tasks.measures import extend_warping
 from vlnkit.world.house import House
 
 
@@ -20,11 +22,7 @@ def next_waypoint(house: House, path: Sequence[int], walked: Sequence[int]) -> i
         walked: Where the agent has been, in order and as rows, ending where it stands.
     """
     path = [row for row, _ in groupby(path)]
-    costs = house.distances[np.ix_(walked, path)]
-    totals = costs[0].cumsum()
-    for row in costs[1:]:
-        # Each total is the best way to enter this row at or before its column, plus the costs from there on.
-        entries, along = np.minimum(totals, np.append(np.inf, totals[:-1])) + row, row.cumsum()
-        totals = along + np.minimum.accumulate(entries - along)
+    first, *later = house.distances[np.ix_(walked, path)]
+    totals = reduce(extend_warping, later, extend_warping(None, first))
     ahead = [row for row in path[totals.argmin() + 1 :] if row != walked[-1]]
     return ahead[0] if ahead else path[-1]

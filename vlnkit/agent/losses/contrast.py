@@ -7,17 +7,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vlnkit.agent.speed.packing import join_padded, to_tensor
-from vlnkit.agent.steps import Steps
+from vlnkit.agent.speed.cuda_graphs import replayable
+from vlnkit.agent.speed.packing import to_tensor
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
+from vlnkit.env.map_steps import Steps
 from vlnkit.errors import InputError
 from vlnkit.files.features.lists import ObjectLists
+from vlnkit.utils.padding import join_padded
 
 LOWEST_TEMPERATURE = 0.003  # below it, exp(2 / temperature) overflows even float64
 LOWEST_IN_FLOAT32 = 0.027
 
 
+@replayable
 class PartialContrastModule(nn.Linear):
     """The layer on the view features. It starts as the identity, so that imported weights behave as before."""
 

@@ -5,20 +5,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vlnkit.agent.context import Context, Sightings, Text
+from vlnkit.agent.context import Context, NodeEmbedder, Text
 from vlnkit.agent.expert import next_on_path
 from vlnkit.agent.navigator import Navigator
 from vlnkit.agent.network.branches import after_stop
 from vlnkit.agent.network.layers import Encoder, initialise
 from vlnkit.agent.network.policy import Policy
 from vlnkit.agent.panoramas import OBJECT
-from vlnkit.agent.rollout import walk
 from vlnkit.agent.speed.layouts import send
 from vlnkit.agent.speed.packing import to_tensor
-from vlnkit.agent.steps import Steps
 from vlnkit.agent.text import TextEncoder
+from vlnkit.agent.walking import walk
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
+from vlnkit.env.map_steps import Steps
 from vlnkit.errors import InputError
 from vlnkit.world.geometry import VIEWS
 
@@ -45,7 +45,7 @@ class MaskedWords(nn.Module):
         text = Text(*encoder.encode_ids(shown))
         places = to_tensor(np.flatnonzero(np.concatenate(hidden)), device)
         states = self.read_path(
-            agent, Context(batch, "teacher", text, Sightings(len(batch), agent.hparams.route_nodes))
+            agent, Context(batch, "teacher", text, NodeEmbedder(len(batch), agent.hparams.route_nodes))
         )
         logits = functional.linear(self.transform(states[places]), encoder.words.weight, self.bias)
         return functional.cross_entropy(logits.float(), to_tensor(np.concatenate(rows), device)[places])
@@ -146,7 +146,7 @@ def _class_logits(scenes: Scenes, scan: str, viewpoint: str, objects: bool) -> n
 
 def _annotated_walk(agent: Navigator, batch: Batch) -> tuple[Steps, np.ndarray]:
     """Give the decisions along the annotated paths, and the row of each episode's last."""
-    steps = Steps.join(walk(batch, agent.limit_for(batch), lambda steps: next_on_path(batch, steps))[1])
+    steps = walk(batch, agent.checked_limits(batch, teaching=True), lambda steps: next_on_path(batch, steps)).steps
     last = np.zeros(len(batch), int)
     np.maximum.at(last, steps.episode, np.arange(len(steps)))
     return steps, last

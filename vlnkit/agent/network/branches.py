@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from vlnkit.agent.context import Text
 from vlnkit.agent.network.layers import CrossAttention, EncoderLayer, LayerShape
 from vlnkit.agent.panoramas import Panoramas
+from vlnkit.agent.speed.cuda_graphs import replayable
 from vlnkit.agent.speed.layouts import Inputs, Layout, Ragged
 from vlnkit.agent.speed.packing import Packing
-from vlnkit.agent.steps import START, Steps
+from vlnkit.env.map_steps import START, Steps
 
 POSITION_SIZE, OFFSET_SIZE = 7, 5
 
@@ -53,6 +54,7 @@ class Branch(nn.Module):
         return self.norm(tokens)
 
 
+@replayable
 class MapBranch(Branch):
     """The global branch. Its attention knows the distances between nodes."""
 
@@ -85,6 +87,7 @@ class MapBranch(Branch):
         ]
 
 
+@replayable
 class LocalBranch(Branch):
     """The branch over "stop" and the current panorama."""
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vlnkit.agent.speed.cuda_graphs import replayable
 from vlnkit.agent.speed.packing import Packing
 from vlnkit.training.dropout import Dropout
 
@@ -87,6 +88,7 @@ class Attention(Block):
         return mixed.transpose(1, 2).to(given, memory_format=torch.contiguous_format).flatten(2)
 
 
+@replayable
 class FeedForward(Block):
     def __init__(self, shape: LayerShape) -> None:
         super().__init__(shape, shape.feed_forward)
@@ -96,6 +98,7 @@ class FeedForward(Block):
         return self.leave(tokens, functional.gelu(self.up(self.enter(tokens))))
 
 
+@replayable
 class SelfAttention(Attention):
     def __init__(self, shape: LayerShape) -> None:
         super().__init__(shape)
@@ -112,6 +115,7 @@ class SelfAttention(Attention):
         return self.leave(packing.keep(tokens, kept) if kept else tokens, packing.join(mixed, kept))
 
 
+@replayable
 class CrossAttention(Attention):
     def __init__(self, shape: LayerShape) -> None:
         super().__init__(shape)
@@ -128,6 +132,7 @@ class CrossAttention(Attention):
         return self.leave(tokens, packing.join(mixed))
 
 
+@replayable
 class EncoderLayer(nn.Module):
     """Self-attention, then a feed-forward block."""
 
@@ -141,6 +146,7 @@ class EncoderLayer(nn.Module):
         return self.feed_forward(self.attention(tokens, packing, biases, kept))
 
 
+@replayable
 class Encoder(nn.Module):
     """A stack of layers, which may be empty."""
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from vlnkit.agent.network.layers import Encoder, LayerShape, initialise
 from vlnkit.agent.panoramas import OBJECT, Panoramas, ViewLayout
-from vlnkit.agent.speed.cuda_graphs import run_network
+from vlnkit.agent.speed.cuda_graphs import replayable, run_network
 from vlnkit.agent.speed.layouts import Inputs, Layout, Ragged
 from vlnkit.agent.speed.packing import Packing
 from vlnkit.training.dropout import Dropout
@@ -19,6 +19,7 @@ LOCATION_SIZE = 7
 BESIDE = np.array([-1, 0, 1])  # a sector's token also shows the sectors to its left and right
 
 
+@replayable
 class ViewEncoder(nn.Module):
     """Embeds a panorama's views and objects with their directions, and lets them attend to one another."""
 

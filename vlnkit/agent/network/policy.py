@@ -8,14 +8,16 @@ from vlnkit.agent.context import Text
 from vlnkit.agent.network.branches import LocalBranch, MapBranch, after_stop
 from vlnkit.agent.network.layers import LayerShape, initialise
 from vlnkit.agent.panoramas import CANDIDATE, OBJECT, Panoramas
-from vlnkit.agent.speed.cuda_graphs import run_network
+from vlnkit.agent.scores import Scores
+from vlnkit.agent.speed.cuda_graphs import replayable, run_network
 from vlnkit.agent.speed.layouts import Inputs, Layout, Ragged
 from vlnkit.agent.speed.packing import Packing
-from vlnkit.agent.steps import STOP, Scores, Steps
+from vlnkit.env.map_steps import STOP, Steps
 
 
+@replayable
 class Policy(nn.Module):
-    """Scores "stop", the map's unvisited nodes and the objects. A branch with no layers is left out."""
+    """Scores "stop", the nodes that may be chosen, and the objects. A branch with no layers is left out."""
 
     def __init__(
         self, shape: LayerShape, map_layers: int, local_layers: int, most_steps: int, offsets: bool, objects: bool

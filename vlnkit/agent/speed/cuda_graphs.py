@@ -12,11 +12,24 @@ from torch import Tensor, nn
 
 from vlnkit.agent.speed.layouts import Buffers, Inputs, Layout, Ragged, buffer_kinds, fit_to_device, padded_shape, send
 from vlnkit.agent.speed.packing import Packing
+from vlnkit.training.dropout import Dropout
 from vlnkit.utils.precision import reused_casts, steady_attention
 
 MOST_TOKENS = 8192  # with more, the arithmetic takes longer than the launches, and padding would only add to it
 Outputs = dict[str, Tensor]
 Method = TypeVar("Method", bound=Callable[..., Any])
+ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+_replayable: set[type[nn.Module]] = {Dropout, nn.Embedding, nn.Identity, nn.LayerNorm, nn.Linear, nn.ReLU}
+_replayable |= {nn.ModuleList, nn.Sequential}
+
+
+def replayable(cls: ModuleClass) -> ModuleClass:
+    """Declare that a module's class launches the same kernels for all inputs of one shape, and does nothing else.
+
+    A subclass does not inherit this. A stack that holds any other module runs kernel by kernel.
+    """
+    _replayable.add(cls)
+    return cls
 
 
 class Graphs:
@@ -147,10 +160,10 @@ class _ReplayedEncoder(torch.autograd.Function):
         return None, None, None, found["tokens"][: len(pull), : pull.shape[1]], *of_weights
 
 
-def is_stock(module: nn.Module) -> bool:
-    """Say whether a module is vlnkit's or torch's own, with no hook, so that it does only what we expect."""
+def _can_replay(module: nn.Module) -> bool:
+    """A replay runs no Python, so it would skip a hook or a patched ``forward``."""
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or "forward" in vars(module)
-    return type(module).__module__.startswith(("vlnkit.", "torch.nn.")) and not hooked
+    return type(module) in _replayable and not hooked
 
 
 def _graphs_for(modules: tuple[nn.Module, ...], layouts: Sequence[Layout]) -> Graphs | None:
@@ -169,7 +182,7 @@ def _graphs_for(modules: tuple[nn.Module, ...], layouts: Sequence[Layout]) -> Gr
         by_mode, mode = _recorded.setdefault(modules[0], {}), modules[0].training
         if mode not in by_mode or by_mode[mode].anchors != anchors:
             by_mode[mode] = Graphs(anchors)
-        checked[modules] = by_mode[mode] if all(map(is_stock, parts)) else None
+        checked[modules] = by_mode[mode] if all(map(_can_replay, parts)) else None
     return checked[modules]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +15,11 @@ HIDDEN = -3e4  # hides padding from attention, also in fp16. Minus infinity woul
 
 
 def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    """Send an array to the device without waiting for it. Float64 becomes float32."""
+    """Send an array to the device. Float64 becomes float32."""
     tensor = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
     if device.type == "cuda" and array.nbytes >= PINNED_FROM:
         tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True)
+    return _send(tensor, device)
 
 
 def stack_on(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
@@ -27,7 +27,12 @@ def stack_on(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
     dtype = getattr(torch, arrays[0].dtype.name)
     stacked = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=device.type == "cuda")
     np.stack(arrays, out=stacked.numpy())
-    return stacked.to(device, non_blocking=True)
+    return _send(stacked, device)
+
+
+def _send(tensor: Tensor, device: torch.device) -> Tensor:
+    # Only CUDA keeps a temporary tensor's memory until the copy is done. Apple's MPS would read it after it is freed.
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 class Bucket(NamedTuple):
@@ -185,19 +190,11 @@ def lengths_to_mask(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.max()) < lengths[:, None]
 
 
-def join_padded(parts: Sequence[Any], fill: float = 0) -> Any:
-    """Join arrays, or tensors, along their first axis, padding the other axes to the largest."""
-    first = parts[0]
+def join_tensors(parts: Sequence[Tensor], fill: float = 0) -> Tensor:
+    """Join tensors along their first axis, padding the other axes to the largest."""
     if len(parts) == 1:
-        return first
-    shape = (sum(map(len, parts)), *map(max, zip(*(part.shape[1:] for part in parts), strict=True)))
-    if isinstance(first, Tensor):
-        pads = [
-            [gap for axis in range(first.ndim - 1, 0, -1) for gap in (0, shape[axis] - p.shape[axis])] for p in parts
-        ]
-        return torch.cat([torch.constant_pad_nd(part, pad, fill) for part, pad in zip(parts, pads, strict=True)])
-    joined, start = np.full(shape, fill, first.dtype), 0
-    for part in parts:
-        joined[slice(start, start + len(part)), *map(slice, part.shape[1:])] = part
-        start += len(part)
-    return joined
+        return parts[0]
+    shape = [max(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
+    axes = range(len(shape) - 1, 0, -1)
+    pads = [[gap for axis in axes for gap in (0, shape[axis] - part.shape[axis])] for part in parts]
+    return torch.cat([torch.constant_pad_nd(part, pad, fill) for part, pad in zip(parts, pads, strict=True)])

@@ -1,13 +1,12 @@
-"""The maps that a batch of agents draw as they walk. They hold only what each agent has seen."""
-
-from collections.abc import Sequence
+"""DUET's map, as a layer over the simulator. It holds only what each agent has seen, and turns jumps into hops."""
 
 import numpy as np
 
-from vlnkit.agent.speed.packing import join_padded
-from vlnkit.agent.steps import START, STOP, Steps
-from vlnkit.world.geometry import VIEW_HEADINGS, angle_features, direction, nearest_view
-from vlnkit.world.house import House, Sightlines
+from vlnkit.env.map_steps import START, STOP, Steps
+from vlnkit.env.walks import Walks
+from vlnkit.tasks import get_task
+from vlnkit.utils.padding import join_padded
+from vlnkit.world.geometry import VIEW_HEADINGS, angle_features, direction
 
 STOP_POSITION = (0, 1, 0, 1, 0, 0, 0)
 POSITION_UNITS = np.array([30.0, 30.0, 10.0])  # of straight distance, map distance and hops, as in DUET
@@ -15,61 +14,48 @@ OFFSET_UNITS = np.array([4.0, 4.0, 2.0, 10.0, 5.0])
 SPARE_SLOTS = 16
 
 
-def look_around(houses: Sequence[House], viewpoints: np.ndarray) -> Sightlines:
-    """Give the candidates at one viewpoint of each house, as ``[houses, most candidates]`` tables."""
-    tables = np.zeros((4, len(houses), max(house.sightlines.view.shape[1] for house in houses)))
-    tables[0] = -1
-    for row, (house, viewpoint) in enumerate(zip(houses, viewpoints.tolist(), strict=True)):
-        seen = [table[viewpoint] for table in house.sightlines]
-        tables[:, row, : len(seen[0])] = seen
-    neighbour, view, heading, elevation = tables[:, :, : (tables[0] >= 0).sum(axis=1).max()]
-    return Sightlines(neighbour.astype(int), view.astype(int), heading, elevation)
-
-
 class Maps:
-    """One growing graph for each episode. Its routes pass only through visited nodes.
+    """One growing graph for each of the agents in ``walks``. Its routes pass only through visited nodes.
 
-    Attributes:
-        paths: Every viewpoint that each agent has passed, as rows of its house.
+    In a mirrored episode the agent walks the real house, and its map shows left as right.
     """
 
-    def __init__(self, houses: Sequence[House], starts: Sequence[int], headings: Sequence[float]) -> None:
-        self.houses = houses
-        self.paths = [[start] for start in starts]
+    def __init__(self, walks: Walks) -> None:
+        count = len(walks.episodes)
+        self.walks = walks
         self.time = 0
-        self.here = np.full(len(houses), START)
-        self.facing = nearest_view(headings)
-        self._start_heading = VIEW_HEADINGS[self.facing]
-        self._count = np.full(len(houses), START + 1)
-        self._nodes = np.stack([np.full(len(houses), -1), np.array(starts)], axis=1)
+        self.here = np.full(count, START)
+        self._handedness = np.array([-1 if episode.mirrored else 1 for episode in walks.episodes])
+        self._revisits = np.array([get_task(episode.item.task).revisits for episode in walks.episodes])
+        self._start_heading = VIEW_HEADINGS[walks.facing]
+        self._trail = np.zeros((count, 0), int)
+        self._count = np.full(count, START + 1)
+        self._nodes = np.stack([np.full(count, -1), walks.viewpoints], axis=1)
         self._visit = np.zeros_like(self._nodes)
-        self._place = np.zeros((len(houses), 2, 3))
-        self._place[:, START] = [house.sensed_positions[start] for house, start in zip(houses, starts, strict=True)]
-        # For each pair of slots: the route's length, its hops, its first hop, and the view that shows a neighbour.
-        self._distance = np.zeros((len(houses), 2, 2))
-        self._hops, self._towards, self._seen_in = (np.zeros((len(houses), 2, 2), np.int16) for _ in range(3))
+        self._place = np.zeros((count, 2, 3))
+        self._place[:, START] = walks.positions(np.arange(count), walks.viewpoints)
+        # For each pair of slots: the route's length, its hops, and its first hop.
+        self._distance = np.zeros((count, 2, 2))
+        self._hops, self._towards = np.zeros((2, count, 2, 2), np.int16)
 
     def observe(self, episodes: np.ndarray) -> Steps:
         """Add what these episodes' agents see where they stand, and give their next decisions."""
         candidates = self._add_neighbours(episodes)
         self._visit[episodes, self.here[episodes]] = self.time + 1
         self._route_through_here(episodes)
+        self._trail = np.column_stack([self._trail, self.here])
         self.time += 1
         return self._steps(episodes, candidates)
 
     def move(self, episodes: np.ndarray, slots: np.ndarray) -> None:
-        """Walk each agent along its map to a slot. It ends up facing the way that it came in."""
-        for episode, slot in zip(episodes.tolist(), slots.tolist(), strict=True):
-            here = self.here[episode]
-            while here != slot:
-                before, here = here, self._towards[episode, here, slot]
-                self.facing[episode] = self._seen_in[episode, before, here]
-                self.paths[episode].append(int(self._nodes[episode, here]))
-            self.here[episode] = slot
+        """Walk each agent along its map to a slot, one edge at a time."""
+        while (on_the_way := self.here[episodes] != slots).any():
+            episodes, slots = episodes[on_the_way], slots[on_the_way]
+            self.here[episodes] = self._towards[episodes, self.here[episodes], slots]
+            self.walks.move_to(episodes, self._nodes[episodes, self.here[episodes]])
 
     def _add_neighbours(self, episodes: np.ndarray) -> np.ndarray:
-        houses = [self.houses[episode] for episode in episodes]
-        sight = look_around(houses, self._nodes[episodes, self.here[episodes]])
+        sight = self.walks.candidates(episodes)
         real = sight.neighbour >= 0
         matches = sight.neighbour[:, :, None] == self._nodes[episodes, None, :]
         new = real & ~matches.any(axis=2)
@@ -80,9 +66,7 @@ class Maps:
         episode, there = np.repeat(episodes, real.sum(axis=1)), slots[real]
         here = self.here[episode]
         self._nodes[episode, there] = sight.neighbour[real]
-        places = [house.sensed_positions[row] for house, row in zip(houses, sight.neighbour, strict=True)]
-        self._place[episode, there] = np.stack(places)[real]
-        self._seen_in[episode, here, there] = sight.view[real]
+        self._place[episode, there] = self.walks.positions(episode, sight.neighbour[real])
         length = np.linalg.norm(self._place[episode, there] - self._place[episode, here], axis=1)
         for source, target in ((here, there), (there, here)):
             self._distance[episode, source, target] = length
@@ -112,15 +96,13 @@ class Maps:
 
         self._nodes, self._visit = grown(self._nodes, size, fill=-1), grown(self._visit, size)
         self._place = grown(self._place, size, 3)
-        self._hops, self._towards, self._seen_in = (
-            grown(table, size, size) for table in (self._hops, self._towards, self._seen_in)
-        )
+        self._hops, self._towards = grown(self._hops, size, size), grown(self._towards, size, size)
         self._distance = grown(self._distance, size, size, fill=np.inf)
         self._distance[:, range(size), range(size)] = 0
         self._distance[:, STOP, START:] = self._distance[:, START:, STOP] = np.inf
 
     def _steps(self, episodes: np.ndarray, candidates: np.ndarray) -> Steps:
-        size, here, facing = self._count[episodes].max(), self.here[episodes], self.facing[episodes]
+        size, here, facing = self._count[episodes].max(), self.here[episodes], self.walks.facing[episodes]
         rows = np.arange(len(episodes))
         known = np.arange(size) < self._count[episodes, None]
         places, hops = self._place[episodes, :size], self._hops[episodes, :size, :size]
@@ -136,6 +118,8 @@ class Maps:
         sin, cos = np.sin(self._start_heading[episodes, None]), np.cos(self._start_heading[episodes, None])
         offsets = np.stack([x * cos - y * sin, x * sin + y * cos, up, distances[:, START], hops[:, START]], axis=2)
         offsets[:, STOP] = offsets[rows, here]
+        for sideways in (positions[..., 0], offsets[..., 0]):
+            sideways *= self._handedness[episodes, None]
         return Steps(
             episode=episodes,
             time=np.full(len(episodes), self.time - 1),
@@ -148,4 +132,6 @@ class Maps:
             offsets=(offsets / OFFSET_UNITS * known[..., None]).astype(np.float32),
             distances=distances,
             candidates=candidates,
+            trail=self._trail[episodes],
+            revisits=self._revisits[episodes],
         )
