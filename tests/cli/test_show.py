@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.cli.running import refusal
 from tests.perception.painted import PLAN, colour, panorama_rays, save_picture, unit
 from tests.viz.walks import DECISIONS, OURS, data_of, show, write_root, write_walks
 from tests.world.drawn import save
@@ -32,7 +33,7 @@ def test_objects_decide_the_outcome_and_scores_are_those_of_score(demo_root, tmp
     data, scores = data_of(tmp_path / "report.html"), json.loads(capsys.readouterr().out)
     assert [float(cell) for cell in data["tables"][0]["rows"][0][1:]] == pytest.approx([*scores.values()], abs=0.005)
     right, wrong, *_ = data["runs"][0]["walks"]
-    assert (right["outcome"], wrong["outcome"], wrong["object"]) == ("success", "object", None)
+    assert (right["outcome"], wrong["outcome"], wrong["object"]) == ("success", "nothing", None)
     assert right["object"].startswith(f"Chose {target.name} (" if task == "reverie" else "Pointed to heading")
     assert len(data["episodes"][0]["goals"]) == len(target.viewpoints)
 
@@ -101,6 +102,20 @@ def test_a_mistake_is_explained_and_leaves_the_earlier_page(tmp_path, capsys, mo
     monkeypatch.chdir(write_root(tmp_path))
     (tmp_path / "report.html").write_text("earlier")
     with pytest.raises(SystemExit, match=r"[12]"):
-        show(tmp_path, write_walks(tmp_path / "ours.json", OURS, **first), *options)
+        show(tmp_path, write_walks(tmp_path / "ours.json", OURS, **first), *options, "--overwrite")
     assert message in capsys.readouterr().err
     assert (tmp_path / "report.html").read_text() == "earlier"
+
+
+def test_only_its_own_earlier_page_is_replaced_unasked(tmp_path, capsys):
+    walks = write_walks(write_root(tmp_path) / "ours.json", OURS)
+    page = show(tmp_path, walks)
+    assert len(data_of(show(tmp_path, write_walks(walks, {"1_0": "ab"}), "--partial"))["episodes"]) == 1
+    page.write_text("edited")
+    # Neither the root nor the file is read first.
+    assert "already exists" in refusal(capsys, "show", "absent.json", "--root", "nowhere", "--out", page)
+    assert page.read_text() == "edited"
+    assert len(data_of(show(tmp_path, walks, "--partial", "--overwrite"))["episodes"]) == 1
+
+    odd = write_walks(tmp_path / "walks.html", OURS)
+    assert "also an input" in refusal(capsys, "show", odd, "--root", tmp_path, "--out", odd)

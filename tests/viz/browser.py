@@ -7,6 +7,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 CHROMIUM, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
+IDS = "#rows .id"
 OFFLINE = ("quic", "background-networking", "component-update", "sync")
 
 
@@ -38,6 +39,13 @@ class Browser(webdriver.Chrome):
         """Give the text of each matching element, with single spaces."""
         script = "return [...document.querySelectorAll(arguments[0])].map((one) => one.innerText ?? one.textContent)"
         return [" ".join(text.split()) for text in self.execute_script(script, selector)]
+
+    def boxes(self, selector):
+        """Give the left, top, right and bottom of each matching element in the window."""
+        script = "return [...document.querySelectorAll(arguments[0])].map((one) => one.getBoundingClientRect())"
+        return [
+            [box[side] for side in ("left", "top", "right", "bottom")] for box in self.execute_script(script, selector)
+        ]
 
     def press(self, *keys):
         self.switch_to.active_element.send_keys(*keys)

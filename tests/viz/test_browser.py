@@ -7,46 +7,14 @@ import pytest
 from PIL import Image
 from selenium.webdriver import Keys
 
-from tests.viz.browser import CHROMIUM, DRIVER, Browser
-from tests.viz.walks import DECISIONS, OURS, THEIRS, UPSTAIRS, show, write_root, write_walks
+from tests.viz.browser import IDS
+from tests.viz.walks import OURS, UPSTAIRS, saved, show, write_root, write_walks
 from tests.world.drawn import flat
 from vlnkit.metrics import score_trajectory
 from vlnkit.viz import Report
 from vlnkit.world import Decision, Episode, Instruction, Item, Target, Trajectory
 
-pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver on PATH")
 MARKUP = "</script><!--<script><u>$title &amp; décor \"'"
-IDS = "#rows .id"
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with Browser() as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(chromium):
-    yield chromium
-    assert chromium.errors() == []  # a request to any address would be one, under the page's own policy
-
-
-@pytest.fixture(scope="module")
-def alone(tmp_path_factory):
-    root = write_root(tmp_path_factory.mktemp("alone"))
-    return show(root, write_walks(root / "ours.json", OURS, decisions=DECISIONS))
-
-
-@pytest.fixture(scope="module")
-def compared(tmp_path_factory):
-    root = write_root(tmp_path_factory.mktemp("compared"))
-    theirs = write_walks(root / "theirs/walks.json", THEIRS, pre_explored=True)
-    return show(root, write_walks(root / "ours/walks.json", OURS), theirs, "--partial")
-
-
-def saved(report, folder):
-    report.save(folder / "report.html")
-    return folder / "report.html"
 
 
 def test_the_table_sorts_searches_and_filters(browser, alone):
@@ -61,10 +29,10 @@ def test_the_table_sorts_searches_and_filters(browser, alone):
     browser.press("STAIRS stop")
     assert browser.texts(IDS) == ["1_0", "1_3"]
     assert browser.texts("#count > span") == ["2 of 4 episodes", "SR 50.0, SPL 34.6"]
-    browser.pick("#outcome", "Any failure (2)")
+    browser.pick("#outcome", "Any failure (1)")  # of the two that the search found
     assert browser.texts(IDS) == ["1_3"] and browser.texts("h2") == ["1_3 in flat"]
     browser.one("#search").send_keys(' "the stop"')
-    assert browser.texts("#count") == ["0 of 4 episodes"] and not browser.one("#episode").is_displayed()
+    assert browser.texts("#count") == ["0 of 4 episodes"] and browser.one("#episode").text == "No episode matches."
     browser.one("#list").send_keys(Keys.DOWN, Keys.RIGHT)
 
 
@@ -121,15 +89,16 @@ def test_a_jump_and_the_way_back_are_explained(browser, tmp_path):
 
 def test_two_files_stand_side_by_side(browser, compared):
     browser.open(compared)
-    assert browser.texts(".scores tbody th") == ["Aours/walks.json", "Btheirs/walks.json"]
+    assert browser.texts(".scores tbody th") == ["Aours/walks.json", "Btheirs/walks.json * pre-explored"]
     assert "In 1 of the episodes of theirs/walks.json, the agent had trained" in browser.texts(".warning")[0]
-    assert browser.texts(".run-B .badge") == ["* pre-explored"] and not browser.texts(".run-A .badge")
+    assert browser.texts("article.run-B .badge") == ["* pre-explored"] and not browser.texts("article.run-A .badge")
     left, right = (browser.one(f"article.run-{letter} .map").rect for letter in "AB")
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
     browser.one("#columns .number button").click()
-    assert browser.texts("#rows .number") == ["-69.2", "0.0", "+81.8", "\N{EN DASH}"]
-    browser.one("#list").send_keys(Keys.END)
-    assert browser.texts("article.run-B .aside") == ["Not in this file."]
+    assert browser.texts("#rows .number") == ["-69.2", "0.0", "+81.8"]
+    assert browser.texts("#count > span") == ["3 episodes", "ASR 66.7, SPL 56.4", "BSR 66.7, SPL 60.6 * pre-explored"]
+    assert browser.texts(".scores [data-heading=SPL]") == ["56.41", "60.61"]
+    assert "Only the 3 of 4 episodes that both runs have" in browser.one("#summary").text
     for choice, ids in {"Only A": ["1_0"], "Only B": ["1_2"], "Both": ["1_1"], "The walks": ["1_0", "1_2"]}.items():
         browser.pick("#outcome", choice)
         assert browser.texts(IDS) == ids
@@ -158,17 +127,20 @@ def test_markup_in_any_text_stays_text(browser, tmp_path):
     browser.open(show(root, *files))
     assert browser.texts(".instruction, .run-A .caption") == [f"say {MARKUP}", f"see {MARKUP}", f"see {MARKUP}"]
     assert browser.texts(IDS) == [*walks] and browser.texts("h3")[0] == "Aa</script><u>.json"
-    assert browser.texts("u") == []
+    browser.one("#search").send_keys("<u>")
+    browser.refresh()
+    assert browser.texts("h2") == [f"id {MARKUP}_0 in flat"] and browser.texts("u") == []
 
     house = flat({MARKUP: (0, 0, 0), "b": (0, 4, 0)}, [f"{MARKUP}b"])
     house.name = MARKUP
     item = Item("reverie", "1", MARKUP, house.viewpoints, 0.0, target=Target(("b",), MARKUP, MARKUP))
     texts = {"title": MARKUP, "summary": MARKUP, "tables": {MARKUP: {MARKUP: {"sr": 1}}}}
     texts |= {"notes": {"1": {MARKUP: MARKUP}}, "labels": {MARKUP: {"b": MARKUP}}}
-    report = Report([Episode("1", item)], {MARKUP: house}, {"run": [Trajectory("1", [MARKUP], MARKUP)]}, None, **texts)
+    walk = Trajectory("1", [MARKUP], MARKUP, notes=[MARKUP])
+    report = Report([Episode("1", item)], {MARKUP: house}, {"run": [walk]}, None, **texts)
     browser.open(saved(report, tmp_path))
-    places = "h1, #summary, .scores tr > :first-child, h2, .note, h4, .label, .result, #house :last-child"
-    assert [MARKUP in text for text in browser.texts(places)] == [True] * 11
+    places = "h1, #summary, .scores tr > :first-child, h2, .note, h4, .label, .result, #house :last-child, blockquote"
+    assert [MARKUP in text for text in browser.texts(places)] == [True] * 12
     assert browser.title == MARKUP and browser.texts("u") == []
 
 

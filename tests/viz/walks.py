@@ -43,5 +43,10 @@ def show(root, *arguments):
     return root / "report.html"
 
 
+def saved(report, folder):
+    report.save(folder / "report.html")
+    return folder / "report.html"
+
+
 def data_of(page):
     return json.loads(re.search('type="application/json">(.*?)</script>', page.read_text(encoding="utf-8"))[1])

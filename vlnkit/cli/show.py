@@ -5,17 +5,18 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from vlnkit.cli.options import root_and_split, split_parser
+from vlnkit.cli.options import add_overwrite_option, root_and_split, split_parser
 from vlnkit.cli.pictures import find_pictures
-from vlnkit.errors import InputError
+from vlnkit.cli.run_names import names_of
 from vlnkit.files.captions import caption_files
 from vlnkit.files.predictions import read_trajectories
 from vlnkit.files.root import DataRoot
-from vlnkit.metrics.navigation import SplLength, score_trajectory
+from vlnkit.metrics.navigation import score_trajectory
+from vlnkit.tasks import SplLength
+from vlnkit.utils.outputs import check_output
 from vlnkit.utils.progress import say
 from vlnkit.viz.report import Report
 from vlnkit.viz.sights import PICTURE_LIMIT, SMALL_VIEW, Camera
-from vlnkit.world.episode import episodes_of
 
 SUMMARIES = {
     "shortest": "",
@@ -26,27 +27,28 @@ SUMMARIES = {
 
 def main(arguments: list[str]) -> None:
     options = _parse(arguments)
-    root, split = root_and_split(options)
-    items = root.items(split)
-    episodes = episodes_of(items)
     files = [file for file in (options.file, options.other) if file]
+    check_output(options.out, options.overwrite, inputs=files, command="show")
+    root, split = root_and_split(options)
+    episodes = root.episodes(split)
+    items = [episode.item for episode in episodes]
     walks = [read_trajectories(file, episodes, options.partial) for file in files]
     object_names = {
         scan: {key: target.name for key, target in root.boxes.targets(root.houses[scan]).items()}
-        for scan in {item.scan for item in items if item.target and item.target.id}
+        for scan in {item.scan for item in items if root.rules.has_boxes and item.target}
     }
     Report(
         episodes,
         root.houses,
-        dict(zip(_names(files), walks, strict=True)),
+        dict(zip(names_of(files), walks, strict=True)),
         partial(score_trajectory, spl_length=options.spl_length),
-        title=f"{root.task.upper()} {Path(split).stem}",
+        title=f"{root.rules.title} {Path(split).stem}",
         summary=SUMMARIES[options.spl_length if any(item.has_answer for item in items) else "withheld"],
         object_names=object_names,
         captions=None if options.no_captions else _captions(root, options.captions),
         camera=options.pictures and _camera(root, options.pictures),
         picture_limit=options.picture_limit,
-    ).save(options.out)
+    ).save(options.out, options.overwrite)
     say(f"Wrote {options.out} ({options.out.stat().st_size / 1e6:.1f} MB). Open it in a browser.")
 
 
@@ -54,6 +56,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = split_parser("show", __doc__, "trajectories in a leaderboard's format or in DUET's")
     parser.add_argument("other", nargs="?", type=Path, help="a second file, to compare with the first")
     parser.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: %(default)s")
+    add_overwrite_option(parser)
     parser.add_argument("--spl-length", choices=get_args(SplLength), default="shortest", help="as in `vlnkit score`")
     captions = parser.add_mutually_exclusive_group()
     captions.add_argument("--captions", metavar="DIR", help="LangNav's captions (default: the root's, if it has any)")
@@ -73,16 +76,6 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     if not options.picture_limit > 0:
         parser.error("--picture-limit must be above 0")
     return options
-
-
-def _names(files: list[Path]) -> list[str]:
-    """Name files by the shortest ends of their paths that differ."""
-    paths = [file.resolve().parts for file in files]
-    for length in range(1, max(map(len, paths)) + 1):
-        names = [Path(*parts[-length:]).as_posix() for parts in paths]
-        if len(set(names)) == len(names):
-            return [name.encode(errors="replace").decode() for name in names]  # a file's name need not be UTF-8
-    raise InputError(f"{files[0]} is given twice. Name two different files, or one.")
 
 
 def _captions(root: DataRoot, name: str | None) -> Path | None:

@@ -110,9 +110,15 @@ def plot_trajectory(
 
 
 def plot_episode(episode: Episode, house: House, walk: Trajectory | None = None, **options: Any) -> Figure:
-    """Draw an episode and a walk with ``plot_trajectory``, which takes the ``options``."""
+    """Draw an episode and a walk with ``plot_trajectory``, which takes the ``options``.
+
+    The title is the instruction, or the episode's id if the instruction is in another language than English.
+    """
     item = episode.item
-    usual: dict = {"goals": item.target.viewpoints if item.target else (), "title": episode.instruction.text or ""}
+    goals = item.target.viewpoints if item.target else (*item.goals, *item.path[1:][-1:])
+    # matplotlib's own font has no Hindi or Telugu letters.
+    in_english = (item.language or "en").lower().startswith("en")
+    usual: dict = {"goals": goals, "title": (episode.instruction.text or "") if in_english else episode.instr_id}
     return plot_trajectory(house, item.path, walk.viewpoints if walk else (), **usual | options)
 
 

@@ -4,8 +4,9 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from vlnkit.tasks import get_task
 from vlnkit.viz.figures import plot_episode, png_of
-from vlnkit.viz.scores import OUTCOMES, Scorer, heading, outcome, scores_of
+from vlnkit.viz.scores import OUTCOMES, Scorer, Scores, outcome, scores_of, success_scores
 from vlnkit.world.episode import Episode, Trajectory
 from vlnkit.world.house import House
 
@@ -21,17 +22,19 @@ def episodes_html(
 ) -> str:
     """Give HTML for the first ``most`` episodes, with a trajectory for each in the same order, if there are any."""
     walks = [None] * len(episodes) if trajectories is None else trajectories
-    pairs = list(zip(episodes, walks, strict=True))[:most]
-    cards = "".join(_card(episode, houses[episode.item.scan], walk, score) for episode, walk in pairs)
+    scores = scores_of(trajectories, episodes, houses, score) if trajectories else [{}] * len(episodes)
+    shown = list(zip(episodes, walks, scores, strict=True))[:most]
+    cards = "".join(_card(episode, houses[episode.item.scan], walk, row) for episode, walk, row in shown)
     rest = f"<p>The first {most} of {len(episodes):,} episodes.</p>" if len(episodes) > most else ""
     return f'<div style="display: flex; flex-wrap: wrap; gap: 0.7em; text-align: left">{cards}</div>{rest}'
 
 
-def _card(episode: Episode, house: House, walk: Trajectory | None, score: Scorer | None) -> str:
-    facts = [house.name]
-    if walk and (scores := scores_of(walk, episode, house, score)):
-        shown = [f"{heading(name)} {scores[name]:.1f}" for name in ("tl", "ne", "spl") if name in scores]
-        facts += [OUTCOMES[outcome(scores)], *shown]
+def _card(episode: Episode, house: House, walk: Trajectory | None, scores: Scores) -> str:
+    facts, task = [house.name], get_task(episode.item.task)
+    if walk and "sr" in scores:
+        facts.append(OUTCOMES[outcome(walk, scores, success_scores(episode, [scores]))])
+    names = [name for name in scores if name in (*task.in_metres, task.selection_score)]
+    facts += [f"{task.heading(name)} {scores[name]:z.1f}" for name in names]
     if walk and walk.pre_explored:
         facts.append("pre-explored")
     text = episode.instruction.text or "".join(episode.item.references[:1])

@@ -2,6 +2,8 @@
 
 const UNLIKELY = 0.01; // places further off than a neighbour are listed from this probability
 const PANORAMA_WIDTH = 1000; // pixels for a full turn
+const PIN_WIDTH = 22; // pixels
+const PINS_IN_A_STACK = 5;
 const STOP = -1;
 
 function momentOf(episode, walk, wantedStep) {
@@ -24,7 +26,9 @@ function momentOf(episode, walk, wantedStep) {
     .sort((one, other) => (other.probability ?? -1) - (one.probability ?? -1) || other.taken - one.taken);
   choices.filter((choice) => choice.row !== STOP).forEach((choice, place) => (choice.number = place + 1));
   const others = moves.filter((move) => !listed.has(move)).map((move) => probabilities.get(move));
-  return { step, row, here, facing, choices, others, decided: turn >= 0 };
+  const unrecorded = Math.max(1 - stop - sum(shares ?? []), 0); // files leave out moves that are barred or rare
+  const notes = walk.notes.slice(step, step < walk.path.length - 1 ? step + 1 : undefined);
+  return { step, row, here, facing, choices, others, unrecorded, notes, decided: turn >= 0 };
 }
 
 function turnWords(angle) {
@@ -38,8 +42,17 @@ function percent(probability) {
   return `${(100 * probability).toFixed(1)}%`;
 }
 
+// A move with no recorded probability has at most what the recorded ones leave over.
+function shareWords(probability, { unrecorded }) {
+  if (probability !== undefined) return percent(probability);
+  return unrecorded < 0.0005 ? percent(0) : `≤ ${percent(unrecorded)}`;
+}
+
 function describeChoice(episode, walk, { here, row: hereRow, facing, step }, row) {
-  if (row === STOP) return { words: "Stop", marks: [episode.goals.includes(hereRow) && "goal"] };
+  if (row === STOP) {
+    const marks = [episode.goals.includes(hereRow) && "goal", episode.region.includes(hereRow) && "goal region"];
+    return { words: "Stop", marks };
+  }
   const there = episode.house.viewpoints[row];
   const offset = there.position.map((value, axis) => value - here.position[axis]);
   const climb = Math.abs(offset[2]) > 0.5 ? (offset[2] > 0 ? ", up" : ", down") : "";
@@ -65,12 +78,11 @@ function drawChoices(episode, walk, moment) {
         [taken && "taken", ...marks].map((mark) => mark && [" ", html("span", { class: `mark ${mark}` }, mark)]),
         caption && html("span", { class: "caption" }, caption),
       ),
-      probability !== undefined && html("span", { class: "share" }, percent(probability)),
+      moment.decided && html("span", { class: "share" }, shareWords(probability, moment)),
     );
   });
   const { others } = moment;
-  const rest = percent(others.reduce((sum, probability) => sum + probability, 0));
-  const asides = [others.length > 0 && `Other places on its map: ${rest}`, remark(walk, moment)];
+  const asides = [others.length > 0 && `Other places on its map: ${percent(sum(others))}`, remark(walk, moment)];
   return [html("ol", { class: "choices" }, items), asides.map((text) => text && html("p", { class: "aside" }, text))];
 }
 
@@ -89,17 +101,28 @@ function remark({ decisions, path }, { step, decided, choices }) {
 function drawPanorama(episode, { here, facing, choices }) {
   if (!here.picture) return data.hasPictures && html("p", { class: "aside" }, "No picture of this viewpoint.");
   const left = (heading) => ((wrapDegrees(heading - facing) + 180) / 360) * PANORAMA_WIDTH;
+  const placed = [];
+  // A pin that would hide another goes above it, and from a full stack towards the middle.
+  const spotAt = (x, tries = 0) => {
+    const shift = Math.floor(tries / PINS_IN_A_STACK) * (x < PANORAMA_WIDTH / 2 ? PIN_WIDTH : -PIN_WIDTH);
+    const spot = { x: x + shift, lift: (tries % PINS_IN_A_STACK) * PIN_WIDTH };
+    const hides = (other) => other.lift === spot.lift && Math.abs(other.x - spot.x) < PIN_WIDTH;
+    return placed.some(hides) ? spotAt(x, tries + 1) : spot;
+  };
   const pins = choices
     .filter(({ row }) => here.neighbours.includes(row))
     .map(({ row, number, taken }) => {
-      const style = `left: ${left(bearing(here, episode.house.viewpoints[row]))}px`;
+      const x = left(bearing(here, episode.house.viewpoints[row]));
+      const spot = spotAt(clamp(x, PIN_WIDTH, PANORAMA_WIDTH - PIN_WIDTH));
+      placed.push(spot);
+      const style = `left: ${spot.x}px; margin-top: ${-spot.lift}px`;
       return html("span", { class: taken ? "pin taken" : "pin", style }, number);
     });
   const style = `width: ${PANORAMA_WIDTH}px; background-image: url(${here.picture}); background-position-x: ${left(-15)}px`;
   return html("div", { class: "panorama", tabindex: 0, "aria-label": "Panorama" }, html("div", { style }, pins));
 }
 
-function drawCaptions({ here, facing }, { open, toggle }) {
+function drawCaptions({ here, facing }) {
   if (!here.captions) return null;
   const ahead = Math.round(facing / 30);
   const rows = Array.from({ length: 12 }, (_, turn) => {
@@ -112,6 +135,10 @@ function drawCaptions({ here, facing }, { open, toggle }) {
     {},
     ["", "Up", "Level", "Down"].map((name) => html("th", {}, name)),
   );
-  const summary = html("summary", { "data-focus": "captions" }, "Captions of all 36 views");
-  return html("details", { open: open ? "" : undefined, toggle }, summary, html("table", {}, headings, rows));
+  const click = (event) => {
+    event.preventDefault();
+    change({ captions: Number(!state.captions) });
+  };
+  const summary = html("summary", { click }, "Captions of all 36 views");
+  return html("details", { open: state.captions ? "" : undefined }, summary, html("table", {}, headings, rows));
 }

@@ -8,10 +8,12 @@ const episodes = data.episodes.map((episode, number) => ({
   ...episode,
   number,
   house: data.houses[episode.house],
-  walks: runs.map((run) => run.walks[number]), // null where a run lacks the episode
+  walks: runs.map((run) => run.walks[number]), // every run has every episode
 }));
+const episodesById = new Map(episodes.map((episode) => [episode.id, episode]));
+const collator = new Intl.Collator("en", { numeric: true });
 
-const OUTCOME_SIGNS = { success: "✓", object: "◐", passed: "↷", missed: "✗", unscored: "·" };
+const OUTCOME_SIGNS = { success: "✓", object: "◐", nothing: "○", passed: "↷", missed: "✗", unscored: "·" };
 
 // Children that are strings become text nodes, so nothing in the data is ever read as markup.
 function fill(element, attributes = {}, ...children) {
@@ -26,8 +28,25 @@ function fill(element, attributes = {}, ...children) {
 const html = (tag, ...rest) => fill(document.createElement(tag), ...rest);
 const svg = (tag, ...rest) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), ...rest);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const counted = (number) => number.toLocaleString("en");
+const plural = (number, noun) => `${counted(number)} ${noun}${number === 1 ? "" : "s"}`;
 const runTag = (run) => comparing && html("span", { class: `tag run-${run.letter}` }, run.letter);
+
+// A number that rounds to zero has no sign, and one that was not measured is a dash.
+function figure(number, decimals = 1, signed = false) {
+  if (!Number.isFinite(number)) return "–";
+  const rounded = Number(number.toFixed(decimals));
+  return (signed && rounded > 0 ? "+" : "") + rounded.toFixed(decimals);
+}
+
+// Redraw part of the page, and give the focus back to the control that had it.
+function redraw(element, ...children) {
+  const controls = () => [...element.querySelectorAll("button, summary, [tabindex]")];
+  const focus = controls().indexOf(document.activeElement);
+  fill(element, {}, children);
+  controls()[focus]?.focus({ preventScroll: true });
+}
 
 function outcomeBadge(outcome, text = data.outcomes[outcome]) {
   const sign = html("b", { role: "img", "aria-label": data.outcomes[outcome] }, OUTCOME_SIGNS[outcome]);
@@ -35,7 +54,7 @@ function outcomeBadge(outcome, text = data.outcomes[outcome]) {
 }
 
 function preExploredBadge(text = "* pre-explored") {
-  return html("span", { class: "badge", title: "The agent trained on paths generated in this held-out house" }, text);
+  return html("span", { class: "badge", title: "The agent trained in this held-out house" }, text);
 }
 
 // Degrees clockwise from +y, in which one viewpoint sees another.

@@ -1,91 +1,84 @@
 // The chosen episode: its instruction, and each run's walk at the chosen step.
 
-const shown = { episode: null, step: 0, floor: null, captionsOpen: false }; // without a floor, maps follow the agent
-
-function showEpisode(episode) {
-  Object.assign(shown, { episode, step: 0, floor: null });
-  byId("episode").hidden = !episode;
-  if (!episode) return;
+function drawTask(episode) {
+  for (const id of ["stepper", "runs", "legend"]) byId(id).hidden = !episode;
+  if (!episode) {
+    const why = state.episode ? `This report has no episode ${state.episode}.` : "No episode matches.";
+    return fill(byId("task"), {}, html("p", { class: "instruction", role: "alert" }, why));
+  }
+  const { id, house, language, text, hint, dialogue, notes } = episode;
+  const labelled = (kind) => (pair) => html("p", { class: kind }, html("span", {}, `${pair[0]}: `), pair[1]);
+  const said = dialogue.length
+    ? [hint, dialogue.map(labelled("turn"))]
+    : (text ?? html("i", {}, "The annotation file has only token ids."));
   fill(
     byId("task"),
     {},
-    html("h2", {}, episode.id, " ", html("small", {}, `in ${episode.house.name}`)),
-    html("p", { class: "instruction" }, episode.text ?? html("i", {}, "The annotation file has only token ids.")),
-    episode.notes.map(([name, text]) => html("p", { class: "note" }, html("span", {}, `${name}: `), text)),
+    html("h2", {}, id, " ", html("small", {}, `in ${house.name}`, languages.length > 1 && language && `, ${language}`)),
+    html("div", { class: "instruction", lang: language ?? undefined, dir: "auto" }, said),
+    notes.map(labelled("note")),
   );
-  byId("step").max = Math.max(...episode.walks.map((walk) => walk?.path.length ?? 0)) - 1;
-  goToStep(0);
+  byId("region").hidden = !episode.region.length;
 }
 
-function goToStep(step) {
-  if (!shown.episode) return;
-  Object.assign(shown, { step: clamp(step, 0, Number(byId("step").max)), floor: null });
-  byId("step").value = shown.step;
-  drawRuns();
-}
-
-function drawRuns() {
-  const focused = () => [...byId("runs").querySelectorAll("[data-focus], .panorama")];
-  const focus = focused().indexOf(document.activeElement);
-  fill(byId("runs"), {}, runs.map(drawRun));
-  focused()[focus]?.focus({ preventScroll: true });
+function drawRuns(episode) {
+  Object.assign(byId("step"), { max: lastStep(episode), value: chosenStep(episode) });
+  byId("whole").checked = Boolean(state.whole);
+  redraw(
+    byId("runs"),
+    runs.map((run) => drawRun(episode, run)),
+  );
   for (const panorama of document.querySelectorAll(".panorama")) {
     const centre = panorama.querySelector(".taken")?.offsetLeft ?? PANORAMA_WIDTH / 2;
     panorama.scrollLeft = centre - panorama.clientWidth / 2;
   }
 }
 
-function drawRun(run) {
-  const { episode } = shown;
+function drawRun(episode, run) {
   const walk = episode.walks[run.number];
-  const name = comparing && html("h3", { title: run.name }, runTag(run), run.name);
-  const article = (...parts) => html("article", { class: `run-${run.letter}` }, parts);
-  if (!walk) return article(html("div", { class: "result" }, name, html("p", { class: "aside" }, "Not in this file.")));
-
-  const moment = momentOf(episode, walk, shown.step);
-  const floor = shown.floor ?? moment.here.floor;
-  const map = drawMap(episode, walk, moment, { floor, wholeHouse: byId("whole").checked, goToStep });
+  const moment = momentOf(episode, walk, chosenStep(episode));
+  const floors = [...new Set(episode.house.viewpoints.map(({ floor }) => floor))].sort((one, other) => other - one);
+  const floor = floors.find((one) => one + 1 === Number(state.floor)) ?? moment.here.floor;
   const place = html("small", { title: moment.here.id }, moment.here.label ?? moment.here.id);
-  return article(
-    html("div", { class: "result" }, name, drawResult(walk)),
-    html("div", { class: "map" }, map, drawFloors(episode, floor), byId("legend").content.cloneNode(true)),
+  return html(
+    "article",
+    { class: `run-${run.letter}` },
+    html("div", { class: "result" }, comparing && html("h3", {}, runTag(run), run.name), drawResult(walk)),
+    html("div", { class: "map" }, drawMap(episode, walk, moment, floor), drawFloors(episode, floors, floor)),
     html(
       "div",
       { class: "moment" },
       html("h4", {}, `Step ${moment.step} of ${walk.path.length - 1} `, place),
+      moment.notes.map((text) => text && html("blockquote", { dir: "auto" }, text)),
       drawPanorama(episode, moment),
       drawChoices(episode, walk, moment),
-      drawCaptions(moment, { open: shown.captionsOpen, toggle: (event) => (shown.captionsOpen = event.target.open) }),
+      drawCaptions(moment),
     ),
   );
 }
 
 function drawResult(walk) {
-  const implied = ["sr", "osr", "rgs", "det_sr"]; // by the outcome
-  const scores = data.scores.filter(({ key }) => key in walk.scores && !implied.includes(key));
+  const implied = judged(walk) ? [...data.successScores, "osr"] : []; // by the outcome
+  const shown = data.scores.filter(({ key }) => key in walk.scores && !implied.includes(key));
   return html(
     "p",
     {},
-    outcomeBadge(walk.outcome),
+    (judged(walk) || !shown.length) && outcomeBadge(walk.outcome),
     walk.preExplored && preExploredBadge(),
-    scores.map(({ key, heading }) => html("span", {}, html("small", {}, heading), " ", walk.scores[key]?.toFixed(1))),
+    walk.unanswered > 0 && html("span", { class: "badge" }, plural(walk.unanswered, "unanswered step")),
+    shown.map(({ key, heading }) => html("span", {}, html("small", {}, heading), " ", figure(walk.scores[key]))),
     walk.object && html("span", {}, walk.object),
   );
 }
 
-function drawFloors(episode, current) {
-  const { viewpoints } = episode.house;
-  const floors = [...new Set(viewpoints.map(({ floor }) => floor))].sort((one, other) => other - one);
+function drawFloors(episode, floors, current) {
   if (floors.length < 2) return null;
-  const rows = [episode.reference, ...episode.walks.map((walk) => walk?.path ?? [])].flat();
-  const used = new Set(rows.map((row) => viewpoints[row].floor));
+  const rows = [episode.reference, ...episode.walks.map((walk) => walk.path)].flat();
+  const used = new Set(rows.map((row) => episode.house.viewpoints[row].floor));
   const button = (floor) => {
-    const click = () => {
-      shown.floor = floor;
-      drawRuns();
-    };
-    const state = { "aria-pressed": floor === current, class: used.has(floor) ? "used" : undefined };
-    return html("button", { ...state, "aria-label": `Floor ${floor + 1}`, "data-focus": "floor", click }, floor + 1);
+    const look = { "aria-pressed": floor === current, class: used.has(floor) ? "used" : undefined };
+    const click = () => change({ floor: floor + 1 });
+    return html("button", { ...look, "aria-label": `Floor ${floor + 1}`, click }, floor + 1);
   };
   return html("div", { class: "floors" }, html("small", {}, "Floor"), floors.map(button));
 }

@@ -1,146 +1,91 @@
 // The table of episodes. Only the rows in sight exist, so its cost does not grow with the split.
 
 const ROW_HEIGHT = 32;
-const list = { matches: episodes, sortedBy: null, descending: false };
-const collator = new Intl.Collator("en", { numeric: true });
-const succeeded = (walk) => walk.scores.sr > 0;
-
-function outcomeFilters() {
-  const both = (test) => (episode) => episode.walks.every(Boolean) && test(...episode.walks);
-  const scored = (test) => both((a, b) => "sr" in a.scores && test(succeeded(a), succeeded(b)));
-  const compared = [
-    ["Only A succeeds", scored((a, b) => a && !b)],
-    ["Only B succeeds", scored((a, b) => !a && b)],
-    ["Both succeed", scored((a, b) => a && b)],
-    ["Neither succeeds", scored((a, b) => !a && !b)],
-    ["The walks differ", both((a, b) => a.path.join() !== b.path.join())],
-  ];
-  const ofRun = ({ number, letter }) =>
-    [
-      ["Any failure", (walk) => walk.scores.sr === 0],
-      ...Object.entries(data.outcomes).map(([key, name]) => [name, (walk) => walk.outcome === key]),
-      ["Pre-explored", (walk) => walk.preExplored],
-    ].map(([name, test]) => [
-      comparing ? `${letter}: ${name}` : name,
-      ({ walks }) => walks[number] && test(walks[number]),
-    ]);
-  return [["All outcomes", () => true], ...(comparing ? compared : []), ...runs.flatMap(ofRun)]
-    .map(([name, test]) => ({ name, test, count: episodes.filter(test).length }))
-    .filter(({ count }) => count);
-}
-
-const filters = outcomeFilters();
+const hasOutcomes = episodes.some(({ walks }) => walks.some(judged));
 
 function columns() {
-  const { key, heading } = data.scores[byId("score").value] ?? { heading: "Steps" };
-  const value = (walk) => (key ? walk?.scores[key] : walk ? walk.path.length - 1 : undefined);
-  const text = (number) => (Number.isFinite(number) ? number.toFixed(key ? 1 : 0) : "–");
+  const { key, heading } = chosenScore();
+  const value = (walk) => (key ? walk.scores[key] : walk.path.length - 1);
+  const text = (number, signed) => figure(number, key ? 1 : 0, signed);
   const order = Object.keys(data.outcomes);
-  const marked = (walk, cell) => [cell, walk.preExplored && preExploredBadge("*")];
+  const badged = (walk, cell) => [outcomeBadge(walk.outcome, cell), walk.preExplored && preExploredBadge("*")];
   const ofRun = ({ number, letter }) => ({
+    key: letter.toLowerCase(),
     name: letter,
     kind: "run",
     value: ({ walks }) => value(walks[number]),
-    cell: ({ walks: { [number]: walk } }) => (walk ? marked(walk, outcomeBadge(walk.outcome, text(value(walk)))) : "–"),
+    cell: ({ walks }) => badged(walks[number], text(value(walks[number]))),
   });
   const gain = ({ walks: [a, b] }) => value(b) - value(a);
   const compared = [
     ...runs.map(ofRun),
-    {
-      name: "B − A",
-      kind: "number",
-      value: gain,
-      cell: (episode) => (gain(episode) > 0 ? "+" : "") + text(gain(episode)),
-    },
+    { key: "difference", name: "B − A", kind: "number", value: gain, cell: (episode) => text(gain(episode), true) },
   ];
-  const alone = [
-    {
-      name: "Outcome",
-      kind: "verdict",
-      value: ({ walks: [walk] }) => order.indexOf(walk.outcome),
-      cell: ({ walks: [walk] }) =>
-        marked(walk, outcomeBadge(walk.outcome, html("span", {}, data.outcomes[walk.outcome]))),
-    },
-    {
-      name: heading,
-      kind: "number",
-      value: ({ walks }) => value(walks[0]),
-      cell: ({ walks }) => text(value(walks[0])),
-    },
-  ];
+  const verdict = {
+    key: "outcome",
+    name: "Outcome",
+    kind: "verdict",
+    value: ({ walks: [walk] }) => order.indexOf(walk.outcome),
+    cell: ({ walks: [walk] }) => badged(walk, html("span", {}, data.outcomes[walk.outcome])),
+  };
+  const score = {
+    key: "score",
+    name: heading,
+    kind: "number",
+    value: ({ walks }) => value(walks[0]),
+    cell: ({ walks }) => text(value(walks[0])),
+  };
   return [
-    { name: "Episode", kind: "id", value: ({ id }) => id },
-    { name: "Instruction", kind: "text", value: (episode) => episode.text?.trim() ?? "" },
-    ...(comparing ? compared : alone),
+    { key: "id", name: "Episode", kind: "id", value: ({ id }) => id },
+    { key: "text", name: "Instruction", kind: "text", value: (episode) => episode.text?.trim() ?? "" },
+    ...(comparing ? compared : hasOutcomes ? [verdict, score] : [score]),
   ];
 }
 
+const sortSign = ({ key }) => (state.sort === key ? 1 : state.sort === `-${key}` ? -1 : 0);
+
 function sorted(matches) {
-  if (list.sortedBy === null) return matches;
-  const { value } = columns()[list.sortedBy];
-  const keyed = matches.map((episode) => ({ episode, key: value(episode) }));
+  const column = columns().find(sortSign);
+  if (!column) return matches;
+  const keyed = matches.map((episode) => ({ episode, key: column.value(episode) }));
   const known = ({ key }) => typeof key === "string" || Number.isFinite(key);
   const compare = (one, other) => (typeof one === "string" ? collator.compare(one, other) : one - other);
-  const sign = list.descending ? -1 : 1;
+  const sign = sortSign(column);
   const ranked = keyed.filter(known).sort((one, other) => sign * compare(one.key, other.key));
   return [...ranked, ...keyed.filter((entry) => !known(entry))].map(({ episode }) => episode);
 }
 
-function findMatches() {
-  // Every word must occur, and words in quotes must occur together.
-  const terms = [
-    ...byId("search")
-      .value.toLowerCase()
-      .matchAll(/"([^"]*)"?|(\S+)/g),
-  ].map((term) => term[1] ?? term[2]);
-  const house = data.houses[byId("house").value];
-  const { test } = filters[byId("outcome").value];
-  const says = (episode) => {
-    episode.words ??= [episode.id, episode.house.name, episode.text, ...episode.notes.map(([, text]) => text)]
-      .join(" ")
-      .replace(/\s+/g, " ")
-      .toLowerCase();
-    return terms.every((term) => episode.words.includes(term));
-  };
-  return episodes.filter(
-    (episode) => (!house || episode.house === house) && test(episode) && (!terms.length || says(episode)),
-  );
-}
-
-function updateList({ keepEpisode = false } = {}) {
-  list.matches = sorted(findMatches());
-  byId("list").setAttribute("aria-rowcount", list.matches.length + 1);
-  byId("rows").style.height = `${list.matches.length * ROW_HEIGHT}px`;
+function drawList() {
+  const { matches } = selection();
+  byId("list").setAttribute("aria-rowcount", matches.length + 1);
+  byId("list").style.setProperty("--score-length", comparing ? 5 : chosenScore().heading.length);
+  byId("rows").style.height = `${matches.length * ROW_HEIGHT}px`;
   drawColumns();
-  drawCount();
-  choose(keepEpisode ? shown.episode : list.matches[0]);
+  drawCount(matches);
 }
 
 function drawColumns() {
-  const focus = [...byId("columns").querySelectorAll("button")].indexOf(document.activeElement);
-  const header = ({ name, kind }, number) => {
-    const click = () => {
-      Object.assign(list, { descending: list.sortedBy === number && !list.descending, sortedBy: number });
-      updateList();
-    };
-    const order = list.sortedBy === number ? (list.descending ? "descending" : "ascending") : "none";
-    return html("div", { role: "columnheader", class: kind, "aria-sort": order }, html("button", { click }, name));
+  const header = (column) => {
+    const sign = sortSign(column);
+    const click = () => changeList({ sort: sign > 0 ? `-${column.key}` : column.key });
+    const order = ["descending", "none", "ascending"][sign + 1];
+    const button = html("button", { click, title: column.name }, html("span", {}, column.name));
+    return html("div", { role: "columnheader", class: column.kind, "aria-sort": order }, button);
   };
-  fill(byId("columns"), {}, columns().map(header)).querySelectorAll("button")[focus]?.focus();
+  redraw(byId("columns"), columns().map(header));
 }
 
 // Say how many episodes match, and how each run did on just those.
-function drawCount() {
-  const { matches } = list;
-  const all = `${counted(episodes.length)} episode${episodes.length === 1 ? "" : "s"}`;
-  const picked = data.scores.filter(({ key }, place) => key === "sr" || String(place) === byId("score").value);
+function drawCount(matches) {
+  const all = plural(episodes.length, "episode");
+  const picked = data.scores.filter(({ key }) => data.successScores.includes(key) || key === chosenScore().key);
   const means = runs.map((run) => {
-    const rows = matches
-      .map(({ walks }) => walks[run.number]?.scores)
-      .filter((scores) => scores && picked[0]?.key in scores);
-    const mean = (key) => rows.reduce((sum, scores) => sum + scores[key], 0) / rows.length;
-    const text = picked.map(({ key, heading }) => `${heading} ${mean(key).toFixed(1)}`).join(", ");
-    return rows.length > 0 && html("span", {}, runTag(run), text);
+    const walks = matches.map((episode) => episode.walks[run.number]);
+    const scored = walks.filter((walk) => Object.keys(walk.scores).length);
+    const mean = (key) => sum(scored.map((walk) => walk.scores[key])) / scored.length;
+    const text = picked.map(({ key, heading }) => `${heading} ${figure(mean(key))}`).join(", ");
+    const mark = walks.some((walk) => walk.preExplored) && [" ", preExploredBadge()];
+    return scored.length > 0 && text && html("span", {}, runTag(run), text, mark);
   });
   const count = matches.length < episodes.length ? `${counted(matches.length)} of ${all}` : all;
   fill(byId("count"), {}, html("span", {}, count), means);
@@ -149,8 +94,8 @@ function drawCount() {
 function drawRows() {
   const { scrollTop, clientHeight } = byId("list");
   const first = Math.max(Math.floor(scrollTop / ROW_HEIGHT) - 8, 0);
-  const inSight = list.matches.slice(first, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + 8);
-  const cells = columns();
+  const inSight = selection().matches.slice(first, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + 8);
+  const [cells, chosen] = [columns(), chosenEpisode()];
   const rows = inSight.map((episode, place) =>
     html(
       "div",
@@ -158,9 +103,9 @@ function drawRows() {
         role: "row",
         id: `row-${episode.number}`,
         "aria-rowindex": first + place + 2,
-        "aria-selected": episode === shown.episode,
+        "aria-selected": episode === chosen,
         style: `top: ${(first + place) * ROW_HEIGHT}px`,
-        click: () => choose(episode),
+        click: () => goToEpisode(episode),
       },
       cells.map(({ kind, value, cell = value }) => html("div", { role: "gridcell", class: kind }, cell(episode))),
     ),
@@ -168,17 +113,15 @@ function drawRows() {
   fill(byId("rows"), {}, rows);
 }
 
-function choose(episode) {
-  showEpisode(episode);
+function revealRow(episode) {
   const view = byId("list");
-  const top = list.matches.indexOf(episode) * ROW_HEIGHT;
+  const top = selection().matches.indexOf(episode) * ROW_HEIGHT;
   view.scrollTop = clamp(view.scrollTop, top + 2 * ROW_HEIGHT - view.clientHeight, top); // the header covers a row
-  view.setAttribute("aria-activedescendant", episode ? `row-${episode.number}` : "");
+  view.setAttribute("aria-activedescendant", top < 0 ? "" : `row-${episode.number}`);
   drawRows();
-  // A notebook's frame has no address of its own.
-  if (episode && location.protocol !== "about:") history.replaceState(null, "", `#${encodeURIComponent(episode.id)}`);
 }
 
-function moveInList(rows) {
-  choose(list.matches[clamp(list.matches.indexOf(shown.episode) + rows, 0, list.matches.length - 1)]);
+function moveInList(rows, remembered) {
+  const { matches } = selection();
+  goToEpisode(matches[clamp(matches.indexOf(chosenEpisode()) + rows, 0, matches.length - 1)], remembered);
 }

@@ -1,100 +1,65 @@
-// Draw the scores, and wire up the controls and the keys.
+// Draw the page from the state, and wire up the controls and the keys.
 
-function drawTable({ title, headings, rows }) {
-  const row = ([name, ...cells]) => {
-    const run = !title && runs.find((one) => one.name === name);
-    return html(
-      "tr",
-      {},
-      html("th", { scope: "row" }, run && runTag(run), name),
-      cells.map((cell) => html("td", {}, cell)),
-    );
-  };
-  const head = html(
-    "tr",
-    {},
-    html("th", {}, title),
-    headings.map((heading) => html("th", { scope: "col" }, heading)),
-  );
-  const table = html("table", {}, html("thead", {}, head), html("tbody", {}, rows.map(row)));
-  return html("div", { class: "scores" }, table);
+let drawn = {}; // so that a step leaves the list and a long instruction scrolled as they are
+
+function render() {
+  const now = { list: selection(), episode: chosenEpisode() };
+  if (now.list !== drawn.list) {
+    drawMenus();
+    drawList();
+  }
+  if (now.episode !== drawn.episode || !now.episode) drawTask(now.episode);
+  if (now.list !== drawn.list || now.episode !== drawn.episode) revealRow(now.episode);
+  if (now.episode) drawRuns(now.episode);
+  drawn = now;
 }
 
-function drawWarning(run) {
-  const count = run.walks.filter((walk) => walk?.preExplored).length;
-  const text =
-    ` In ${counted(count)} of the episodes of ${run.name}, the agent had trained on paths generated in the house. ` +
-    "Such scores do not compare with those in unseen houses.";
-  return count > 0 && html("p", { class: "warning" }, preExploredBadge(), text);
-}
-
-function offer(id, names, chosen = 0) {
-  fill(
-    byId(id),
-    { change: () => updateList({ keepEpisode: id === "score" }) },
-    names.map(([value, name]) => html("option", { value }, name)),
-  );
-  byId(id).selectedIndex = chosen;
-}
-
-function followLink(hash) {
-  const linked = episodes.find(({ id }) => `#${encodeURIComponent(id)}` === hash);
-  if (linked) choose(linked);
+function stepBy(steps) {
+  if (chosenEpisode()) goToStep(chosenStep(chosenEpisode()) + steps);
 }
 
 function onKey(event) {
   const { key, target } = event;
   const page = Math.floor(byId("list").clientHeight / ROW_HEIGHT) - 1;
   const rows = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity };
+  const move = (by) => () => moveInList(by, !event.repeat); // a held key is one entry in the history
   const anywhere = {
-    j: () => moveInList(1),
-    k: () => moveInList(-1),
+    j: move(1),
+    k: move(-1),
     "/": () => byId("search").select(),
-    ArrowLeft: () => goToStep(shown.step - 1),
-    ArrowRight: () => goToStep(shown.step + 1),
+    arrowleft: () => stepBy(-1),
+    arrowright: () => stepBy(1),
   };
-  let action = anywhere[key];
+  let action = anywhere[key.toLowerCase()];
   if (target === byId("search")) action = ["Enter", "ArrowDown"].includes(key) && (() => byId("list").focus());
-  else if (target === byId("list") && key in rows) action = () => moveInList(rows[key]);
+  else if (target === byId("list") && key in rows) action = move(rows[key]);
   else if (target.matches("select, .panorama") && key.startsWith("Arrow")) return;
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   action();
 }
 
+const on = (id, kind, action) => byId(id).addEventListener(kind, ({ target }) => action(target));
+for (const id of ["outcome", "house", "language"]) on(id, "change", ({ value }) => changeList({ [id]: value }));
+on("search", "input", ({ value }) => changeList({ search: value }, !state.search)); // one entry, not one a letter
+on("score", "change", ({ value }) => change({ score: value }));
+on("step", "input", ({ value }) => goToStep(Number(value)));
+on("whole", "change", ({ checked }) => change({ whole: Number(checked) }));
+on("back", "click", () => stepBy(-1));
+on("forward", "click", () => stepBy(1));
+on("list", "scroll", drawRows);
+addEventListener("keydown", onKey);
+addEventListener("popstate", followAddress); // Back, Forward, and an address that was typed
+addEventListener("resize", () => {
+  fitTables();
+  drawRows();
+});
+
 document.body.classList.toggle("comparing", comparing);
 byId("list").style.setProperty(
   "--id-length",
   episodes.reduce((most, { id }) => Math.max(most, id.length), 0),
 );
-fill(byId("summary"), {}, data.summary);
-fill(byId("tables"), {}, data.tables.map(drawTable), runs.map(drawWarning));
-offer(
-  "outcome",
-  filters.map(({ name, count }, place) => [place, place ? `${name} (${counted(count)})` : name]),
-);
-const houseOptions = data.houses.map(({ name }, place) => [place, name]).sort(([, a], [, b]) => collator.compare(a, b));
-offer("house", [["all", "All houses"], ...houseOptions]);
-const scoreOptions = [...data.scores.map(({ heading }, place) => [place, heading]), ["steps", "Steps"]];
-offer(
-  "score",
-  scoreOptions,
-  Math.max(
-    data.scores.findIndex(({ key }) => key === "spl"),
-    0,
-  ),
-);
-
-byId("search").addEventListener("input", () => updateList());
-byId("list").addEventListener("scroll", drawRows);
-byId("step").addEventListener("input", (event) => goToStep(Number(event.target.value)));
-byId("back").addEventListener("click", () => goToStep(shown.step - 1));
-byId("forward").addEventListener("click", () => goToStep(shown.step + 1));
-byId("whole").addEventListener("change", drawRuns);
-addEventListener("keydown", onKey);
-addEventListener("resize", drawRows);
-addEventListener("hashchange", () => followLink(location.hash));
-
-const link = location.hash; // which choosing the first episode replaces
-updateList();
-followLink(link);
+drawScores();
+fitTables();
+followAddress();
