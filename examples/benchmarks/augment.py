@@ -28,13 +28,17 @@ def time_models(folder: Path, counts: list[int], batch_size: int) -> None:
     training.build_agent(R2RDataModule(**data), seed=0).save(follower)
     torch.manual_seed(0)
     InstructionGAN("from-scratch", "from-scratch", feature_size=32, turns=True, max_tokens=TOKENS).save(speaker)
-    run = partial(augment, task="r2r", speaker_data=data, follower_data=data, encodings=False, batch_size=batch_size)
-    run(folder / "warm-up.json", speaker, paths=8)
+    run = partial(augment, task="r2r", encodings=False, batch_size=batch_size)
+    run(folder / "warm-up.json", speaker, speaker_data=data, paths=8)
     for count in counts:
         spoken = folder / f"spoken-{count}.json"
         jobs = {
-            "sample and speak": partial(run, spoken, speaker, paths=count, decoding={"sample": True}),
-            "follower's filter": partial(run, folder / f"kept-{count}.json", follower=follower, spoken=spoken),
+            "sample and speak": partial(
+                run, spoken, speaker, speaker_data=data, paths=count, decoding={"sample": True}
+            ),
+            "follower's filter": partial(
+                run, folder / f"kept-{count}.json", follower=follower, follower_data=data, spoken=spoken
+            ),
         }
         compare(f"{count:,} paths", jobs, repeats=1, warm_up=False)
 

@@ -12,7 +12,6 @@ import torch
 from PIL import Image
 from timing import compare, print_machine
 
-from vlnkit.jobs.journal import Journal
 from vlnkit.perception.image_features import ViewEmbedder
 from vlnkit.perception.images import SKYBOXES, ImageFolder
 from vlnkit.perception.jobs import Job
@@ -48,7 +47,7 @@ def time_cutting(images: ImageFolder, house: House, device: torch.device) -> Non
 def time_pipeline(job: Job, choice: BackboneChoice, device: torch.device) -> None:
     """Time a whole job, less loading the model, and as many bare passes, over input that is ready on the device."""
     embedder = ViewEmbedder(choice, device)
-    backbone, viewpoints = embedder.backbone, len(job.places)
+    backbone, viewpoints = embedder.backbone, len(job.houses["house"])
     views = job.images.read(job.houses["house"], "point0").views(VIEW_SIZE, device)
     prepared = backbone.prepare(views)
 
@@ -58,8 +57,8 @@ def time_pipeline(job: Job, choice: BackboneChoice, device: torch.device) -> Non
             backbone.forward(prepared).cpu()
 
     def pipeline() -> None:
-        job.run(lambda device: embedder, journal := Journal(job.images.path / "views"))
-        journal.discard()
+        with job.completed(lambda device: embedder, job.images.path / "views", object):
+            pass
 
     backbone.embed(views[:4])  # warms up
     timings = compare(f"{choice.name}, {viewpoints} panoramas", {"bare": bare, "pipeline": pipeline}, 1, warm_up=False)

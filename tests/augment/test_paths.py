@@ -1,13 +1,15 @@
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from tests.agent.small import small_data
-from tests.world.drawn import save
+from tests.world.drawn import flat, save
 from vlnkit import InputError, R2RDataModule, REVERIEDataModule
 from vlnkit.augment import sample_paths
+from vlnkit.augment.paths import _viewpoint_counts
 from vlnkit.files.annotations import item_record
 from vlnkit.files.root import BENCHMARK_SPLITS
 
@@ -39,6 +41,18 @@ def test_paths_are_new_distinct_shortest_and_in_training_houses(demo_root, task)
             assert item.path[-1] in item.target.viewpoints and item.path[0] not in item.target.viewpoints
         if task == "reverie":
             assert item.target.id in data.files.boxes.visible(item.scan, item.path[-1])
+
+
+def test_viewpoints_are_counted_on_long_corridors_and_in_loops(demo_root):
+    names = [f"v{row}" for row in range(300)]
+    corridor = flat(
+        {name: (row, 0, 1.5) for row, name in enumerate(names)},
+        {one + other for pair in pairwise(names) for one, other in (pair, pair[::-1])},
+    )
+    np.testing.assert_array_equal(_viewpoint_counts(corridor), 1 + abs(np.arange(300)[:, None] - np.arange(300)))
+    house = small_data(demo_root).files.houses["house000"]
+    lengths = [[len(house.shortest_path(start, goal)) for goal in house.viewpoints] for start in house.viewpoints]
+    assert _viewpoint_counts(house).tolist() == lengths
 
 
 def test_the_seed_decides_the_sample(demo_root):

@@ -60,7 +60,8 @@ def run(models, demo_root, tmp_path):
             {"object_features": OBJECTS[task], "object_feature_size": OBJECT_SIZES[task]} if task in OBJECTS else {}
         )
         usual = {"root": demo_root, "task": task, "encodings": False, "accelerator": "cpu"}
-        usual |= {"speaker_data": {"view_features": "views.hdf5"}, "follower_data": VIEWS | objects}
+        usual |= {"speaker_data": speaker and {"view_features": "views.hdf5"}}
+        usual |= {"follower_data": follower and VIEWS | objects}
         return augment(tmp_path / name, speaker and models / speaker, follower and models / follower, **usual | options)
 
     return run
@@ -105,9 +106,9 @@ def test_filters_keep_exactly_what_passes(run, models, demo_root, tmp_path, task
     both = [one and other for one, other in zip(arrived, believed, strict=True)]
     assert any(both) and not all(arrived)
 
-    options = {"task": task, "spoken": tmp_path / "all.json", "threshold": threshold, "batch_size": 7}
+    options = {"task": task, "spoken": tmp_path / "all.json", "batch_size": 7}
     run("follower.json", None, f"{task}.ckpt", **options)
-    run("discriminator.json", filter="discriminator", **options)
+    run("discriminator.json", filter="discriminator", threshold=threshold, **options)
     record = run("both.json", follower=f"{task}.ckpt", filter="both", task=task, threshold=threshold, **SAMPLED)
     for name, passed in {"follower": arrived, "discriminator": believed, "both": both}.items():
         expected = [one for one, kept in zip(said(tmp_path / "all.json"), passed, strict=True) if kept]
@@ -199,7 +200,12 @@ def test_the_speaker_is_gone_before_the_follower_loads(run, monkeypatch):
         ({"decoding": {"instructions_per_path": 2}}, "--per-path"),
         ({"per_path": 2}, "sample=true"),
         ({"paths": 0}, "at least 1"),
-        ({"threshold": 1}, "probability"),
+        ({"threshold": 1, "filter": "discriminator"}, "probability, above 0"),
+        ({"threshold": 0.9}, "Leave it out, or change --filter"),
+        ({"follower_data": VIEWS}, "--follower-data applies only with --follower"),
+        ({"decoding": {"top_p": 0.9}}, "top_p applies only with sample=true"),
+        ({"decoding": {"candidates": 4, "sample": True}}, "candidates replaces greedy"),
+        ({"speaker": None, "follower": "r2r.ckpt", "spoken": "all.json", "seed": 1}, "--spoken takes"),
         ({"name": "out.txt"}, "ends in .json"),
         ({"name": "taken.json"}, "already exists"),
         ({"follower": "r2r.ckpt", "follower_data": {"view_features": "absent.hdf5"}}, "absent.hdf5"),
@@ -210,6 +216,40 @@ def test_mistakes_are_named_before_anything_is_spoken(run, tmp_path, options, me
     with pytest.raises(InputError, match=message):
         run(**options)
     assert load(tmp_path / "taken.json") == "mine" and not any(tmp_path.glob(f"*/{stages.MODEL_MADE}*"))
+
+
+def test_an_output_and_its_record_are_replaced_only_when_asked(run, tmp_path):
+    def files():
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    run(paths=2)
+    first = files()
+    with pytest.raises(InputError, match=r"out\.record\.json, the record of .*out\.json"):
+        run("out.jsonl", paths=2, overwrite=True)
+    with pytest.raises(InputError, match="also an input"):
+        run(speaker=None, follower="r2r.ckpt", spoken=tmp_path / "out.json")
+    assert files() == first
+    run(paths=3, overwrite=True)
+    assert len(load(tmp_path / "out.json")) == load(tmp_path / "out.record.json")["paths"] == 3
+    (tmp_path / "out.json").unlink()
+    run(paths=2)
+    assert files() == first
+    save(tmp_path / "other.record.json", "mine")
+    with pytest.raises(InputError, match=r"other\.record\.json already exists"):
+        run("other.json")
+
+
+@pytest.mark.parametrize("rival", ["out.json", "out.jsonl"])
+def test_a_second_job_on_one_output_is_refused(run, tmp_path, monkeypatch, rival):
+    def speak_beside_a_rival(self, *args, **kwargs):
+        with pytest.raises(InputError, match="Another job is writing"):
+            run(rival, paths=2, seed=1)
+        return speak(self, *args, **kwargs)
+
+    speak = InstructionGAN.speak
+    monkeypatch.setattr(InstructionGAN, "speak", speak_beside_a_rival)
+    assert run(paths=2).source["seed"] == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.json", "out.record.json"]
 
 
 def test_only_generated_files_are_filtered(run, demo_root):

@@ -3,7 +3,6 @@
 import os
 from functools import partial
 
-from vlnkit.jobs.journal import Journal
 from vlnkit.perception.jobs import Job
 from vlnkit.world import Houses
 
@@ -24,5 +23,5 @@ def calls(root):
 
 def run(root, worker=Counting, out="out", devices=1):
     job = Job.over(root / "scans", Houses(root / "connectivity"), size=(32, 24), devices=devices, accelerator="cpu")
-    job.run(partial(worker, root), journal := Journal(root / out))
-    return dict(journal.results(job.places, int | None))
+    with job.completed(partial(worker, root), root / out, int | None) as (results, _):
+        return dict(results)

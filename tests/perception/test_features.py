@@ -87,7 +87,7 @@ def test_a_missing_pooler_is_never_made_up(home, tiny_model, model):
 
 
 def test_half_precision_changes_features_only_a_little(home, tiny_model, monkeypatch):
-    monkeypatch.setattr("vlnkit.perception.backbones.fastest_dtype", lambda device: torch.bfloat16)
+    monkeypatch.setattr("vlnkit.utils.precision.fastest_dtype", lambda device: torch.bfloat16)
     backbone, views = load_backbone(BackboneChoice(tiny_model("clip")), CPU), views_of(home, "hall")[:3]
     assert 0 < np.abs(backbone.embed(views, half=True) - backbone.embed(views)).max() < 0.1
 

@@ -1,3 +1,4 @@
+import csv
 import os
 import shutil
 import signal
@@ -11,37 +12,65 @@ import numpy as np
 import pytest
 
 from tests.perception.counting import Counting, calls, run
-from tests.perception.painted import on_pictures, write_home
+from tests.perception.painted import on_pictures, vlnkit, write_home
 from vlnkit import InputError, R2RDataModule
 from vlnkit.files import FeatureStore
+from vlnkit.jobs.journal import sole_job
 from vlnkit.perception.images import ImageFolder
 from vlnkit.perception.jobs import DECODERS, Job
 from vlnkit.world import Houses
 
 KILLED_RUN = """
-import os, signal, sys
+import os, sys
 from pathlib import Path
 from tests.perception.counting import Counting, run
+from vlnkit.jobs.journal import sole_job
 
 class Dying(Counting):
     def __call__(self, views, place):
         if place[1] == "bath":
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), int(sys.argv[2]))
         return super().__call__(views, place)
 
-run(Path(sys.argv[1]), Dying)
+with sole_job(Path(sys.argv[1], "out")):
+    run(Path(sys.argv[1]), Dying)
 """
 
 
-def test_a_killed_job_resumes_with_nothing_lost_or_done_twice(home):
-    killed = subprocess.run(
-        [sys.executable, "-c", KILLED_RUN, home], cwd=Path(__file__).parents[2], capture_output=True
-    )
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
+class Stopping(Counting):
+    def __call__(self, views, place):
+        if place[1] == "bath":
+            raise KeyboardInterrupt
+        return super().__call__(views, place)
+
+
+def test_a_killed_job_fails_and_resumes_with_nothing_lost_or_done_twice(home):
+    command = [sys.executable, "-c", KILLED_RUN, home, str(signal.SIGTERM.value)]
+    killed = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
+    assert killed.returncode == -signal.SIGTERM, killed.stderr
     assert [room for _, room in calls(home)] == ["hall", "kitchen"]
-    resumed = run(home)
+    with sole_job(home / "out"):
+        resumed = run(home)
     assert [room for _, room in calls(home)] == ["hall", "kitchen", "bath"]
     assert resumed == run(home, out="whole")
+    assert not list(home.glob(".*"))
+
+
+@pytest.mark.parametrize("change", ["heading", "picture"])
+def test_a_viewpoint_that_changed_between_two_parts_of_a_job_is_done_again(home, change):
+    before = run(home, out="before")
+    with pytest.raises(KeyboardInterrupt):
+        run(home, Stopping)
+    if change == "heading":
+        rows = list(csv.DictReader((home / "home.csv").read_text().splitlines()))
+        rows[0]["heading"] = str(float(rows[0]["heading"]) + 15)
+        (home / "home.csv").write_text("\n".join([",".join(rows[0]), *(",".join(row.values()) for row in rows)]))
+        vlnkit("house", home / "home.csv", "--root", home)
+    else:
+        shutil.copy(home / "scans/home/bath.png", home / "scans/home/hall.png")
+    resumed = run(home)
+    assert [room for _, room in calls(home)[5:]] == ["hall", "bath"]
+    assert resumed == run(home, out="after") != before
 
 
 def test_two_processes_share_the_work(home):
@@ -68,13 +97,12 @@ def test_bad_pictures_are_named_and_the_store_waits_until_they_are_mended(home, 
         R2RDataModule(home, "views").build_scenes()
 
     shutil.copytree(saved, home / "scans", dirs_exist_ok=True)
-    (home / "scans/home/bath.png").unlink()  # it is done, so it is not read again
     with pytest.raises(SystemExit, match="1"):
         extract("vit")
     assert "was begun with backbone resnet, not vit" in capsys.readouterr().err
     extract()
     progress = capsys.readouterr().err
-    assert "Resuming: 1 of 3" in progress and "2/2" in progress
+    assert "Resuming: 1 of 3" in progress
     np.testing.assert_array_equal(FeatureStore(home / "views").rows, FeatureStore(home / "whole").rows)
     assert not (home / "views.unfinished").exists()
 
@@ -100,9 +128,10 @@ def test_pictures_are_decoded_while_the_model_runs_and_only_a_few_are_held(tmp_p
 
 
 def test_a_damaged_result_is_named(home):
-    run(home)
-    (home / "out.unfinished/home_hall.result").write_bytes(b"")
-    with pytest.raises(InputError, match=r"home_hall\.result is damaged"):
+    with pytest.raises(KeyboardInterrupt):
+        run(home, Stopping)
+    next(home.glob("out.unfinished/home_hall-*.result")).write_bytes(b"")
+    with pytest.raises(InputError, match=r"home_hall-\w+\.result is damaged"):
         run(home)
 
 

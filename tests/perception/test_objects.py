@@ -135,7 +135,12 @@ def test_raw_answers_are_parsed_again_with_other_settings(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("model", "settings", "message"), [("clip", {}, "is neither"), ("detr", {"four_bit": True}, "do not apply")]
+    ("model", "settings", "message"),
+    [
+        ("clip", {}, "is neither"),
+        ("detr", {"four_bit": True}, "do not apply"),
+        ("detr", {"max_tokens": 5}, "do not apply"),
+    ],
 )
 def test_the_wrong_kind_of_model_is_refused(tiny_model, model, settings, message):
     with pytest.raises(InputError, match=message):

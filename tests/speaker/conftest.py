@@ -21,7 +21,9 @@ def make_gan(tiny_llama, other_llama):
     def make(stirred=True, cls=InstructionGAN, **settings):
         torch.manual_seed(0)
         steps = {"generator_steps": 2, "discriminator_steps": 2, "adversarial_steps": 2}
-        sizes = {"feature_size": 16, "lora_rank": 4, "lora_alpha": 8.0, "max_tokens": 12}
+        sizes = {"feature_size": 16, "max_tokens": 12}
+        if settings.get("lora_rank") != 0:
+            sizes |= {"lora_rank": 4, "lora_alpha": 8.0}
         bases = {"generator": tiny_llama, "discriminator": other_llama, "quantization": None, "base_dtype": "float32"}
         gan = cls(**steps | sizes | bases | settings)
         if stirred:

@@ -175,7 +175,7 @@ def test_both_networks_learn(make_gan, make_data):
         Record(),
     )
     make_trainer(callbacks=[record]).fit(gan, make_data(batch_size=8))
-    assert record.logged[19]["train/likelihood_loss"] < record.logged[0]["train/likelihood_loss"] / 2
+    assert record.logged[19]["train/loss"] < record.logged[0]["train/loss"] / 2
     assert sum(logged["train/discriminator_loss"] for logged in record.logged[-5:]) / 5 < math.log(
         2
     )  # chance is twice this
@@ -205,6 +205,11 @@ def test_bad_settings_are_refused(make_gan, settings, message):
         ({"metrics": ["cider", "meteor"]}, "32-true", "METEOR needs Java"),
         ({"metrics": ["bleu"]}, "32-true", "cider picks the best"),
         ({"discriminator": "/no/such/model"}, "32-true", "Cannot load"),
+        ({"scratch_layers": 1}, "32-true", "scratch_layers applies only with a network that is from-scratch"),
+        ({"vocabulary_size": 300}, "32-true", "vocabulary_size applies only"),
+        ({"lora_rank": 0, "lora_alpha": 1.0}, "32-true", "lora_alpha applies only"),
+        ({"generator": "from-scratch", "discriminator": "from-scratch"}, "32-true", "lora_rank applies only"),
+        ({"cue_gain": 6.0}, "32-true", "cue_gain applies only with turns"),
     ],
 )
 def test_what_would_fail_later_fails_before_the_first_step(

@@ -10,7 +10,7 @@ from vlnkit.data.scenes import Scenes
 from vlnkit.files.features.lists import ObjectLists
 from vlnkit.files.features.views import FeatureStore
 from vlnkit.speaker import describe_path, shuffle_paths
-from vlnkit.speaker.prompts import floor_heights, hide_label, show_label
+from vlnkit.speaker.prompts import hide_label, show_label
 from vlnkit.world import Instruction, Item
 from vlnkit.world.target import Box, Target
 
@@ -63,7 +63,6 @@ def test_storeys_are_counted_from_the_lowest_and_stairs_make_none(scenes):
     house.positions = np.array(
         [[*at[:2], heights.get(name, 1.5)] for name, at in zip(house.viewpoints, house.positions, strict=True)]
     )
-    assert floor_heights(house).tolist() == [-1.5, 1.5]
     assert (
         describe_path(WALK, replace(scenes, houses={"flat": house}), storey=True).text == " up level 2 of 2 floor lamp:"
     )

@@ -85,7 +85,8 @@ def test_the_papers_recipe_has_the_papers_settings(monkeypatch):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_recipe_runs_all_stages_and_its_predictions_score_as_logged(recipe, shrunk, demo_root, tmp_path, capsys):
     main(shrunk(recipe, tmp_path))
-    assert list(logged(tmp_path, "train/likelihood_loss")) == ([1, 2] if "aigen" in recipe else [1, 2, 4])
+    assert list(logged(tmp_path, "train/likelihood_loss")) == ([] if "aigen" in recipe else [4])
+    assert list(logged(tmp_path, "train/loss")) == [1, 2, 3, 4]
     assert list(logged(tmp_path, "train/discriminator_loss")) == [3, 4]
     assert list(logged(tmp_path, "val_unseen/cider")) == [2, 4]
 

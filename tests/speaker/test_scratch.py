@@ -115,7 +115,9 @@ def test_a_label_that_training_never_saw_is_spoken(batch):
 
 def test_either_network_may_be_pretrained_instead(make_data, tiny_llama):
     for bases in ((tiny_llama, "from-scratch"), ("from-scratch", tiny_llama)):
-        gan = make(*bases, quantization=None, lora_rank=2, generator_steps=0, discriminator_steps=0)
+        gan = make(
+            *bases, quantization=None, lora_rank=2, generator_steps=0, discriminator_steps=0, vocabulary_size=1024
+        )
         make_trainer().fit(gan, make_data())
         assert all(weight.grad is not None for weight in gan.parameters() if weight.requires_grad)
         assert (gan.discriminator.bridge is None) == (bases[1] == "from-scratch")

@@ -11,7 +11,8 @@ from vlnkit.world.floors import floors_of
     [
         ([1.5], [0]),
         ([1.5, 1.4, 0.7, 1.6], [0, 0, 0, 0]),  # a sunken lounge
-        ([4.5, 4.5, 3.9, 3.3, 2.7, 2.1, 1.5, 1.5, 1.5, -1.5], [2, 2, 2, 2, 1, 1, 1, 1, 1, 0]),  # stairs and a cellar
+        ([4.5, 4.5, 3.9, 3.3, 2.7, 2.1, 1.5, 1.5, 1.5, -1.5, -1.4], [2, 2, 2, 2, 1, 1, 1, 1, 1, 0, 0]),  # and a cellar
+        ([1.5, 1.5, 4.0], [0, 0, 0]),  # a lone viewpoint up a stair
     ],
 )
 def test_floors_are_counted_from_the_bottom_and_stairs_go_to_the_nearest(heights, floors):

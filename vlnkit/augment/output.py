@@ -8,11 +8,13 @@ import msgspec
 
 from vlnkit.errors import InputError
 from vlnkit.files.annotations import item_record
+from vlnkit.utils.outputs import check_output, remember_output
 from vlnkit.utils.reading import PathLike, Stamped, read_records
-from vlnkit.utils.writing import atomic, write_text
+from vlnkit.utils.writing import write_text
 from vlnkit.world.episode import Item
 
 FORMAT_VERSION = 1
+SUFFIXES = (".json", ".jsonl")
 
 
 class Record(Stamped):
@@ -36,7 +38,24 @@ class Record(Stamped):
     def save(self, annotations: Path) -> None:
         """Write it beside its annotation file."""
         text = msgspec.json.format(msgspec.json.encode(self)).decode()
-        write_text(annotations.with_suffix(".record.json"), text + "\n")
+        write_text(record_path(annotations), text + "\n")
+        remember_output(record_path(annotations), "augment")
+
+
+def record_path(annotations: Path) -> Path:
+    """Give the place of an annotation file's record."""
+    return annotations.with_suffix(".record.json")
+
+
+def check_outputs(out: Path, overwrite: bool, inputs: Iterable[PathLike | None]) -> None:
+    """Refuse to write over an annotation file unless asked to, or ever over the record of another."""
+    if out.suffix not in SUFFIXES or out.is_dir():
+        raise InputError(f"Training could not read {out}. Name a file that ends in .json or .jsonl.")
+    check_output(out, overwrite, inputs=inputs)
+    for twin in {out.with_suffix(suffix) for suffix in SUFFIXES} - {out}:
+        if twin.exists() and record_path(out).exists():
+            raise InputError(f"{out} would replace {record_path(out)}, the record of {twin}. Choose another name.")
+    check_output(record_path(out), overwrite, command="augment")
 
 
 class _Signed(msgspec.Struct):
@@ -56,7 +75,7 @@ def read_makers(path: PathLike) -> dict[str, str]:
 def write_annotations(out: Path, batches: Iterable[list[Item]], made_by: Mapping[str, str], tokenizer: Any) -> None:
     """Write a batch at a time: a JSON list, or JSON Lines if ``out`` ends in .jsonl."""
     opening, between, closing = (b"", b"\n", b"\n") if out.suffix == ".jsonl" else (b"[\n", b",\n", b"\n]\n")
-    with atomic(out) as staged, staged.open("wb") as file:
+    with out.open("wb") as file:
         for number, record in enumerate(record for batch in batches for record in _records(batch, tokenizer)):
             file.write((between if number else opening) + msgspec.json.encode(record | {"made_by": made_by}))
         file.write(closing)

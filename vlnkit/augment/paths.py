@@ -141,13 +141,13 @@ def _new_pairs(
 
 
 def _viewpoint_counts(house: House) -> np.ndarray:
-    """Count the viewpoints on every shortest path, by walking all of them back at once."""
+    """Count the viewpoints on every shortest path, by walking all of them back at once in strides that double."""
     before = house.predecessors
-    counts, reached = np.ones(before.shape, int), before
-    while (walking := reached >= 0).any():
-        counts += walking
-        reached = np.where(walking, np.take_along_axis(before, reached.clip(min=0), axis=1), -1)
-    return counts
+    hops, reached = (before >= 0).astype(np.int32), np.where(before >= 0, before, np.arange(len(house)))
+    while (further := np.take_along_axis(hops, reached, axis=1)).any():
+        hops += further
+        reached = np.take_along_axis(reached, reached, axis=1)
+    return hops + 1
 
 
 def _pick(

@@ -9,17 +9,17 @@ from typing import Any, Literal, get_args
 import torch
 
 from vlnkit.agent.text import BERT
-from vlnkit.augment.models import Model, file_digest
-from vlnkit.augment.output import FORMAT_VERSION, Record, read_makers, write_annotations
+from vlnkit.augment.models import Model
+from vlnkit.augment.output import FORMAT_VERSION, Record, check_outputs, read_makers, record_path, write_annotations
 from vlnkit.augment.paths import sample_paths
-from vlnkit.augment.stages import MODEL_MADE, Batches, Follow, Judge, Speak, Stage, batched, fingerprint, keep
+from vlnkit.augment.stages import MODEL_MADE, Batches, Follow, Judge, Speak, Stage, batched, keep
 from vlnkit.errors import InputError
-from vlnkit.files.root import ANNOTATION_SUFFIXES
-from vlnkit.jobs.journal import SETTINGS, Journal
-from vlnkit.jobs.launching import choose_devices
+from vlnkit.jobs.journal import SETTINGS, Journal, name_of, sole_job
+from vlnkit.jobs.launching import Devices
+from vlnkit.utils.cache import digest
 from vlnkit.utils.hugging_face import load_pretrained
-from vlnkit.utils.outputs import check_output
 from vlnkit.utils.reading import PathLike
+from vlnkit.utils.writing import atomic
 from vlnkit.world.episode import Instruction, Item, Task
 
 Filter = Literal["none", "discriminator", "follower", "both"]
@@ -37,7 +37,7 @@ def augment(
     houses: Sequence[str] = (),
     per_path: int = 1,
     decoding: Mapping[str, Any] | None = None,
-    threshold: float = 0.5,
+    threshold: float | None = None,
     seed: int = 0,
     root: PathLike | None = None,
     task: Task | None = None,
@@ -47,13 +47,14 @@ def augment(
     batch_size: int | None = None,
     devices: int | None = None,
     accelerator: str | None = None,
+    overwrite: bool = False,
 ) -> Record:
     """Sample new paths, describe them, filter the descriptions, and write them as an annotation file.
 
     The models run in turn, each alone in memory. A call that was cut short goes on where it stopped.
 
     Args:
-        out: A new .json or .jsonl file.
+        out: A .json or .jsonl file.
         speaker: A speaker's checkpoint, or its ``save_pretrained`` folder.
         follower: A follower's checkpoint.
         filter: Whose test an instruction must pass. By default the follower's, if there is one.
@@ -62,7 +63,7 @@ def augment(
         houses: Names of houses or of splits. By default the training houses; any other is marked ``pre_explored``.
         per_path: Instructions for each path. Several need sampling or beams.
         decoding: Replaces the speaker's settings, such as ``{"sample": True, "top_p": 0.9}``.
-        threshold: The probability of being real that the discriminator must give.
+        threshold: The probability of being real that the discriminator must give. By default 0.5.
         seed: Decides the paths and the sampled words.
         root: The data root. By default that of each model's training.
         task: The benchmark, where the checkpoint does not say.
@@ -72,65 +73,73 @@ def augment(
         batch_size: Sentences at once. By default 64 for each 12 GB of the GPU.
         devices: How many GPUs, or processes on a CPU. By default all GPUs.
         accelerator: ``cpu`` or ``cuda``. By default the GPU if there is one.
+        overwrite: Replace ``out`` and its record if they exist.
     """
     out, filter = Path(out).expanduser(), filter or ("follower" if follower else "none")
     _check_roles(filter, speaker, follower, spoken)
-    if spoken and (paths or houses or decoding or per_path != 1):
+    if spoken and (paths or houses or decoding or per_path != 1 or seed):
         raise InputError("--spoken takes its paths and sentences from the file. Leave out the options that make them.")
     if any(count is not None and count < 1 for count in (paths, per_path, batch_size)) or seed < 0:
         raise InputError("--paths, --per-path and --batch-size must be at least 1, and --seed at least 0.")
     if "instructions_per_path" in (decoding or {}):
         raise InputError("Give the number of instructions for each path with --per-path.")
-    if not 0 < threshold < 1:
-        raise InputError(f"--threshold is a probability, above 0 and below 1, not {threshold}.")
-    if out.suffix not in ANNOTATION_SUFFIXES or out.is_dir():
-        raise InputError(f"Training could not read {out}. Name a file that ends in .json or .jsonl.")
-    check_output(out)
-    hardware = choose_devices(devices, accelerator)
-    size, models = batch_size or _fitting_batch_size(hardware[1]), {}
-    for kind, path, options in (("speaker", speaker, speaker_data), ("follower", follower, follower_data)):
-        if path:
-            models[kind] = Model.open(path, kind, task, {**({"root": root} if root else {}), **(options or {})})
-            task = models[kind].data_class.task
-            models[kind].data().build_scenes()  # missing features fail now, and not after hours of speaking
-    data, sieves = next(iter(models.values())).data(), _sieves(filter, models, size, threshold)
-    tokenizer, journal = _bert_tokenizer() if encodings else None, Journal(out)
+    with sole_job(out), sole_job(record_path(out)):
+        check_outputs(out, overwrite, [speaker, follower, spoken])
+        hardware = Devices.choose(devices, accelerator)
+        size, models = batch_size or _fitting_batch_size(hardware.accelerator), {}
+        for kind, path, options in (("speaker", speaker, speaker_data), ("follower", follower, follower_data)):
+            if path:
+                models[kind] = Model.open(path, kind, task, {**({"root": root} if root else {}), **(options or {})})
+                task = models[kind].data_class.task
+                models[kind].data().build_scenes()  # missing features fail now, and not after hours of speaking
+            elif options:
+                raise InputError(f"--{kind}-data applies only with --{kind}. Leave it out.")
+        data, sieves = next(iter(models.values())).data(), _sieves(filter, models, size, threshold)
+        tokenizer, journal = _bert_tokenizer() if encodings else None, Journal(out)
 
-    stages: list[Stage] = sieves
-    if spoken:
-        file = Path(spoken).expanduser().absolute()
-        made_by, source = read_makers(file), dict[str, Any](file=str(file), sha256=file_digest(file))
-        items = (_text_only(item) for item in data.items(str(file)))
-        batches = _begin(journal, source, items, size)
-    else:
-        speak = Speak(models["speaker"], size, {**(decoding or {}), "instructions_per_path": per_path})
-        made_by, source, stages = {}, {"paths": paths, "houses": houses, "seed": seed}, [speak, *sieves]
-        # No benchmark's id has letters, and no other run's has this fingerprint.
-        prefix = f"aug{fingerprint(source, speak.model.sha256, speak.decoding)}n"
-        sampled = sample_paths(data, paths, houses, seed, prefix)
-        batches = _begin(journal, source | speak.record, sampled, speak.paths_at_once)
-        batches = batches.through(speak, seed, *hardware)
+        stages: list[Stage] = sieves
+        if spoken:
+            file = Path(spoken).expanduser().absolute()
+            made_by, source = read_makers(file), dict[str, Any](file=str(file), sha256=digest(file))
+            batches = _begin(journal, source, map(_text_only, data.items(str(file))), size)
+        else:
+            speak = Speak(models["speaker"], size, {**(decoding or {}), "instructions_per_path": per_path})
+            made_by, source, stages = {}, {"paths": paths, "houses": houses, "seed": seed}, [speak, *sieves]
+            # No benchmark's id has letters, and no other run's has these digits.
+            prefix = f"aug{name_of(source, speak.model.sha256, speak.decoding)}n"
+            sampled = sample_paths(data, paths, houses, seed, prefix)
+            batches = _begin(journal, source | speak.record, sampled, speak.paths_at_once).through(
+                speak, seed, hardware
+            )
+        batches, counts = _sift(batches, sieves, hardware)
 
-    counts = {"spoken": _count(batches)}
-    batches = Batches.write(journal, "distinct", _without_duplicates(batches))
+        marked = sorted({item.scan for batch in batches for item in batch if item.pre_explored})
+        roles = {stage.role: stage.record for stage in stages}
+        record = Record(FORMAT_VERSION, data.task, source, roles, counts, sum(map(len, batches)), marked)
+        made_by |= {stage.role: f"{stage.model.path.name} {stage.model.sha256[:12]}" for stage in stages}
+        with atomic(out) as staged:  # so the record is never written for a file that then fails
+            write_annotations(staged, batches, made_by, tokenizer)
+            record.save(out)
+        journal.discard()
+    return record
+
+
+def _sift(batches: Batches, sieves: Sequence[Stage], hardware: Devices) -> tuple[Batches, dict[str, int]]:
+    """Drop the duplicates and what each filter refuses, and count the instructions that each step leaves."""
+    journal, counts = batches.journal, {"spoken": _count(batches)}
+    batches = Batches.write(journal, _without_duplicates(batches))
     counts["distinct"] = _count(batches)
+    if not counts["distinct"]:
+        raise InputError(f"No instruction has a word in it, so {journal.out} is not written. Train the speaker longer.")
     for sieve in sieves:
-        batches = batches.through(sieve, seed, *hardware)
+        batches = batches.through(sieve, 0, hardware)
         counts[sieve.role] = _count(batches)
         if not counts[sieve.role]:
             raise InputError(
-                f"The {sieve.role} passed none of the instructions, so {out} is not written. They are kept in "
+                f"The {sieve.role} passed none of the instructions, so {journal.out} is not written. They are kept in "
                 f"{journal.folder}: run again with another --filter, --threshold or --follower."
             )
-
-    marked = sorted({item.scan for batch in batches for item in batch if item.pre_explored})
-    roles = {stage.role: stage.record for stage in stages}
-    record = Record(FORMAT_VERSION, data.task, source, roles, counts, sum(map(len, batches)), marked)
-    record.save(out)
-    made_by |= {stage.role: f"{stage.model.path.name} {stage.model.sha256[:12]}" for stage in stages}
-    write_annotations(out, batches, made_by, tokenizer)
-    journal.discard()
-    return record
+    return batches, counts
 
 
 def _check_roles(filter: str, speaker: object, follower: object, spoken: object) -> None:
@@ -149,7 +158,7 @@ def _check_roles(filter: str, speaker: object, follower: object, spoken: object)
             raise InputError(f"With --filter {filter}, {option} would not be used. Leave it out, or change the filter.")
 
 
-def _sieves(filter: Filter, models: Mapping[str, Model], batch_size: int, threshold: float) -> list[Stage]:
+def _sieves(filter: Filter, models: Mapping[str, Model], batch_size: int, threshold: float | None) -> list[Stage]:
     sieves: list[Stage] = []
     if filter in ("discriminator", "both"):
         if not models["speaker"].judges:
@@ -157,7 +166,11 @@ def _sieves(filter: Filter, models: Mapping[str, Model], batch_size: int, thresh
                 f"{models['speaker'].path} holds no trained discriminator. Use a checkpoint from after the "
                 "discriminator's stage, such as last.ckpt, or another --filter."
             )
-        sieves.append(Judge(models["speaker"], batch_size, threshold))
+        if threshold is not None and not 0 < threshold < 1:
+            raise InputError(f"--threshold is a probability, above 0 and below 1, not {threshold}.")
+        sieves.append(Judge(models["speaker"], batch_size, threshold or 0.5))
+    elif threshold is not None:
+        raise InputError("--threshold is the discriminator's probability. Leave it out, or change --filter.")
     if "follower" in models:
         sieves.append(Follow(models["follower"], batch_size))
     return sieves
@@ -184,7 +197,7 @@ def _begin(journal: Journal, settings: dict[str, Any], items: Iterable[Item], si
     elif (journal.folder / SETTINGS).exists():
         journal.discard()
     journal.begin(settings | {"batch": size})
-    return Batches.write(journal, "items", batched(items, size))
+    return Batches.write(journal, batched(items, size))
 
 
 def _text_only(item: Item) -> Item:

@@ -1,7 +1,5 @@
 """What each model does to a batch of items, and how all batches go through one model."""
 
-import gc
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,19 +8,16 @@ from typing import Any, ClassVar, TypeVar, get_type_hints
 
 import msgspec
 import torch
-from lightning.fabric import Fabric
-from tqdm import tqdm
 
 from vlnkit.augment.models import Model
 from vlnkit.data.batch import Batch
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
-from vlnkit.jobs.journal import Journal
-from vlnkit.jobs.launching import run_on_devices
+from vlnkit.jobs.journal import Journal, name_of
+from vlnkit.jobs.launching import Devices, Results
 from vlnkit.metrics.navigation import score_trajectory
 from vlnkit.speaker.decoding import Decoding
 from vlnkit.utils.precision import fastest_autocast
-from vlnkit.utils.progress import say
 from vlnkit.world.episode import Item, episodes_of
 
 T = TypeVar("T")
@@ -36,17 +31,11 @@ def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def fingerprint(*settings: object) -> str:
-    """Name plain data by eight hexadecimal digits."""
-    return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:8]
-
-
 @dataclass(frozen=True)
 class Stage:
     """One model's pass over the items, ``batch_size`` sentences at a time."""
 
     role: ClassVar[str]
-    title: ClassVar[str]
     model: Model
     batch_size: int
 
@@ -63,7 +52,7 @@ class Stage:
 class Speak(Stage):
     """Gives each item its instructions."""
 
-    role, title = "speaker", "Speaking"
+    role = "speaker"
     decoding: Mapping[str, Any]
 
     def __post_init__(self) -> None:
@@ -108,8 +97,8 @@ class Sieve(Stage):
 class Judge(Sieve):
     """Keeps what the discriminator takes for real with more than the probability ``threshold``."""
 
-    role, title = "discriminator", "Judging"
-    threshold: float = 0.5
+    role = "discriminator"
+    threshold: float
 
     @property
     def record(self) -> dict[str, Any]:
@@ -123,7 +112,7 @@ class Judge(Sieve):
 class Follow(Sieve):
     """Keeps what leads the follower to the goal, by the task's rule of success."""
 
-    role, title = "follower", "Following"
+    role = "follower"
 
     def passes(self, module: Any, scenes: Scenes, items: list[Item]) -> list[bool]:
         batch = Batch(episodes_of(items), scenes)
@@ -140,56 +129,41 @@ def keep(items: Iterable[Item], verdicts: Iterable[bool]) -> list[Item]:
 
 @dataclass(frozen=True)
 class Batches:
-    """A job's items after one of its steps, as ``count`` files in its journal."""
+    """A job's items after one of its steps, as files in its journal. Each key names all that its batch depends on."""
 
     journal: Journal
-    name: str
-    count: int
+    keys: list[str]
 
     @classmethod
-    def write(cls, journal: Journal, name: str, batches: Iterable[list[Item]]) -> "Batches":
+    def write(cls, journal: Journal, batches: Iterable[list[Item]]) -> "Batches":
         """Keep batches that are quick to make again."""
-        count = 0
-        for count, batch in enumerate(batches, start=1):
-            journal.write(f"{name}-{count - 1}", batch)
-        return cls(journal, name, count)
-
-    def key(self, number: int) -> str:
-        """Name a batch in the journal."""
-        return f"{self.name}-{number}"
-
-    def __getitem__(self, number: int) -> list[Item]:
-        return next(self.journal.results([self.key(number)], list[Item]))[1]
+        keys = []
+        for number, batch in enumerate(batches):
+            keys.append(f"items-{number}-{name_of(batch)}")
+            journal.write(keys[-1], batch)
+        return cls(journal, keys)
 
     def __iter__(self) -> Iterator[list[Item]]:
-        return (self[number] for number in range(self.count))
+        return self.journal.results(self.keys, list[Item])
 
-    def through(self, stage: Stage, seed: int, devices: int, accelerator: str) -> "Batches":
+    def through(self, stage: Stage, seed: int, devices: Devices) -> "Batches":
         """Put every batch through a stage, unless an earlier run has. Its model is freed afterwards."""
-        done = replace(self, name=f"{MODEL_MADE}{stage.role}-{fingerprint(self.name, stage.record)}")
-        pending = [number for number in range(self.count) if done.key(number) not in self.journal]
-        if len(pending) < self.count:
-            say(f"Resuming: the {stage.role} has done {self.count - len(pending):,} of {self.count:,} batches.")
-        if pending:
-            self.journal.take_faults()
-            work = partial(self._work, stage=stage, done=done, pending=pending, seed=seed)
-            advice = "Run again with a lower --batch-size. What is done is kept."
-            run_on_devices(work, min(devices, len(pending)), accelerator, self.journal.write_fault, advice)
-            gc.collect()
-            torch.cuda.empty_cache()
-            if faults := self.journal.take_faults():
-                raise InputError("\n".join(faults))
-        return done
+        record = stage.record
+        numbers = {f"{MODEL_MADE}{stage.role}-{n}-{name_of(key, record)}": n for n, key in enumerate(self.keys)}
+        advice = "Run again with a lower --batch-size. What is done is kept."
+        work = partial(self._work, stage, seed, numbers)
+        devices.fill(self.journal, numbers, work, f"batches for the {stage.role}", advice)
+        return replace(self, keys=list(numbers))
 
-    def _work(self, fabric: Fabric, stage: Stage, done: "Batches", pending: list[int], seed: int) -> None:
-        device = fabric.device
-        share = pending[fabric.global_rank :: fabric.world_size]  # equal, so the first one's time left is the job's
+    def _work(self, stage: Stage, seed: int, numbers: dict[str, int], device: torch.device, keys: list[str]) -> Results:
+        if not keys:
+            return
+        batches = replace(self, keys=[self.keys[numbers[key]] for key in keys])
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             module, scenes = stage.model.load(device)
             with torch.no_grad(), fastest_autocast(device):
-                for number in tqdm(share, stage.title, unit="batch", disable=not fabric.is_global_zero):
-                    items = self[number]
+                for key, items in zip(keys, batches, strict=True):
                     for scan in {item.scan for item in items}:
                         scenes.view_store.require(scenes.houses[scan])
-                    torch.manual_seed(int(fingerprint(seed, number), 16))  # whichever device or run this is
-                    self.journal.write(done.key(number), stage(module, scenes, items))
+                    torch.manual_seed(int(name_of(seed, numbers[key]), 16))  # whichever device or run this is
+                    yield key, stage(module, scenes, items)

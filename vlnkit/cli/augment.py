@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import yaml
 
-from vlnkit.cli.options import add_device_options
+from vlnkit.cli.options import add_device_options, add_overwrite_option
 from vlnkit.utils.yaml_files import parse_value
 from vlnkit.world.episode import Task
 
@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="vlnkit augment", description=__doc__, argument_default=argparse.SUPPRESS)
     settings: dict[str, Any] = {"nargs": "+", "action": "extend", "type": _setting, "metavar": "KEY=VALUE"}
     parser.add_argument("--out", required=True, metavar="FILE", help="the annotation file to write, .json or .jsonl")
+    add_overwrite_option(parser)
     parser.add_argument(
         "--no-encodings", dest="encodings", action="store_false", help="leave out BERT's token ids, which DUET needs"
     )

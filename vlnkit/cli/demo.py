@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from vlnkit.cli.options import add_overwrite_option
 from vlnkit.utils.progress import say
 
 
@@ -16,6 +17,7 @@ def main(arguments: list[str]) -> None:
         "--out", type=Path, default="vlnkit-demo", metavar="DIR", help="where to write (default: %(default)s)"
     )
     parser.add_argument("--seed", type=int, default=0, help="decides the houses and the training (default: 0)")
+    add_overwrite_option(parser)
     options = parser.parse_args(arguments)
     if options.seed < 0:
         parser.error("--seed cannot be negative")
@@ -25,7 +27,7 @@ def main(arguments: list[str]) -> None:
     from vlnkit.demo.run import REPORT, run_demo
 
     with _quiet_on_one_thread():
-        metrics = run_demo(options.out, options.seed)
+        metrics = run_demo(options.out, options.seed, options.overwrite)
     print(f"Follower in unseen houses: SR {metrics['val_unseen/sr']:.1f} (untrained: {metrics['untrained/sr']:.1f})")
     print(f"Speaker in unseen houses: CIDEr {metrics['val_unseen/cider']:.2f}")
     more, same = metrics["loop/with/sr"], metrics["loop/without/sr"]

@@ -18,11 +18,11 @@ GROUPS = {"a": "without", "b": "with", "difference": "difference", "low": "low",
 
 @dataclass(frozen=True)
 class Turn:
-    """What was generated, what it changed, and the walks of the follower that learnt from it."""
+    """What was generated, what it changed, and both followers' walks."""
 
     record: Record
     comparison: Comparison
-    trajectories: list[Trajectory]
+    trajectories: dict[str, list[Trajectory]]
 
     @property
     def scores(self) -> dict[str, dict[str, float]]:
@@ -43,7 +43,7 @@ class Turn:
             f"The speaker then described {counts['spoken']} new paths in the training houses, and the follower reached "
             f"the goal with {counts['follower']} of these instructions. It trained for {training.FURTHER_STEPS} more "
             f"steps with them, and a copy of it for as many without. They changed its success rate in unseen houses "
-            f"by {sr.difference:+.1f} points (95% interval over episodes: {sr.low:+.1f} to {sr.high:+.1f}): {verdict}, "
+            f"by {sr.difference:+.1f} points (95% interval: {sr.low:+.1f} to {sr.high:+.1f}): {verdict}, "
             "with this one seed."
         )
 
@@ -75,6 +75,5 @@ def turn(folder: Path, options: Mapping[str, Any], seed: int) -> Turn:
         training.train(agent, data, training.FURTHER_STEPS, f"it further, {name} generated data")
         walks[name] = training.predict(agent, data, folder / f"trajectories-{name}.json")
     episodes = data.batch(data.predict_split).episodes
-    return Turn(
-        record, compare_trajectories(walks["without"], walks["with"], episodes, data.scenes.houses), walks["with"]
-    )
+    comparison = compare_trajectories(walks["without"], walks["with"], episodes, data.scenes.houses)
+    return Turn(record, comparison, {title: walks[GROUPS[row]] for row, title in ROWS.items()})

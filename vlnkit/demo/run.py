@@ -19,6 +19,7 @@ TRAIN_HOUSES, UNSEEN_HOUSES = 40, 10
 SPLIT = "val_unseen"
 SPLIT_NAMES = {"val_seen": "Seen houses", "val_unseen": "Unseen houses"}
 SPEAKER_SCORES = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider", "unique")
+LEAD = "Two small followers, trained on generated houses with and without a speaker's instructions."
 SUMMARY = (
     f"A follower and a speaker were trained from random weights in {TRAIN_HOUSES} generated houses, and scored there "
     f"and in {UNSEEN_HOUSES} that they had never seen. These houses are far easier than real ones, so the scores show "
@@ -27,11 +28,11 @@ SUMMARY = (
 )
 
 
-def run_demo(out: PathLike, seed: int = 0) -> dict[str, float]:
+def run_demo(out: PathLike, seed: int = 0, overwrite: bool = False) -> dict[str, float]:
     """Write ``metrics.json`` and ``report.html`` into ``out``, and give the metrics.
 
-    The data, checkpoints and predictions go into a new folder there, ``run-<n>``. Nothing is overwritten: an earlier
-    ``metrics.json`` or ``report.html`` moves into that folder, as ``previous-<name>``.
+    The data, checkpoints and predictions go into a new folder there, ``run-<n>``. An earlier ``metrics.json`` or
+    ``report.html`` moves into that folder, as ``previous-<name>``, unless ``overwrite`` lets it be replaced.
     """
     out = Path(out).expanduser().absolute()
     folder = next(path for number in itertools.count(1) if not (path := out / f"run-{number}").exists())
@@ -54,7 +55,8 @@ def run_demo(out: PathLike, seed: int = 0) -> dict[str, float]:
     untrained = training.validate(agent, data)[SPLIT]
     training.train(agent, data, training.AGENT_STEPS, "the follower")
     agent.save(folder / "follower.ckpt")
-    followed, trajectories = training.validate(agent, data), training.predict(agent, data, folder / "trajectories.json")
+    followed = training.validate(agent, data)
+    training.predict(agent, data, folder / "trajectories.json")
 
     speaker = training.build_speaker(data, folder / "llama", seed)
     training.train(speaker, data, speaker.stages.total, "the speaker")
@@ -67,7 +69,9 @@ def run_demo(out: PathLike, seed: int = 0) -> dict[str, float]:
     turn = loop.turn(folder, options, seed)
 
     for name in (METRICS, REPORT):
-        if (out / name).exists():
+        if overwrite:
+            (out / name).unlink(missing_ok=True)
+        elif (out / name).exists():
             say(f"Moved the existing {name} to {(out / name).rename(folder / f'previous-{name}')}")
     groups = {split: followed[split] | spoken[split] for split in followed} | {"untrained": untrained}
     groups |= {f"loop/{name}": scores for name, scores in turn.scores.items()}
@@ -82,11 +86,11 @@ def run_demo(out: PathLike, seed: int = 0) -> dict[str, float]:
     Report(
         episodes,
         data.scenes.houses,
-        {"Follower": trajectories, "After the loop": turn.trajectories},
+        turn.trajectories,
         score_trajectory,
         title="vlnkit demo",
-        summary=f"{SUMMARY} {turn.summary}",
-        tables=tables | {"One turn of the loop, in unseen houses": turn.table},
+        summary=f"{LEAD}\n\n{SUMMARY}\n\n{turn.summary}",
+        tables={"In unseen houses": turn.table} | tables,
         notes={
             one.instr_id: {"The speaker, given the reference path": descriptions[one.item.id][0]} for one in episodes
         },

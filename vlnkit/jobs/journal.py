@@ -1,8 +1,10 @@
 """The results of an unfinished job: a file for each piece, so that a kill loses only what was being computed."""
 
+import hashlib
 import io
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,7 +14,7 @@ import numpy as np
 
 from vlnkit.errors import InputError
 from vlnkit.utils.reading import PathLike, Stamped, read_stored, read_text
-from vlnkit.utils.writing import atomic, write_json, write_text
+from vlnkit.utils.writing import atomic, locked, write_json, write_text
 
 FORMAT_VERSION = 1
 SUFFIX = ".unfinished"
@@ -23,11 +25,22 @@ class _Settings(Stamped):
     source: dict[str, Any]
 
 
+def sole_job(out: Path) -> AbstractContextManager[None]:
+    """Refuse a second job on an output for as long as a block lasts."""
+    refusal = f"Another job is writing {out}. Wait for it to end, or choose another --out."
+    return locked(out.expanduser().resolve(), refusal)
+
+
+def name_of(*settings: object) -> str:
+    """Name plain data by eight hexadecimal digits, so that a piece's key can hold all that its result depends on."""
+    return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:8]
+
+
 class Journal:
     """The folder ``<out>.unfinished``. Several processes may write to it at once."""
 
     def __init__(self, out: PathLike) -> None:
-        self.out = Path(out).resolve()
+        self.out = Path(out).expanduser().resolve()
         self.folder = self.out.with_name(self.out.name + SUFFIX)
 
     @property
@@ -55,14 +68,14 @@ class Journal:
         with atomic(self._file(key)) as staged:
             staged.write_bytes(msgspec.msgpack.encode(result, enc_hook=_pack_array))
 
-    def results(self, keys: Iterable[str], schema: Any) -> Iterator[tuple[str, Any]]:
+    def results(self, keys: Iterable[str], schema: Any) -> Iterator[Any]:
         """Read results of the type ``schema`` back, one at a time."""
         for key in keys:
             try:
                 result = msgspec.msgpack.decode(self._file(key).read_bytes(), type=schema, dec_hook=_unpack_array)
             except msgspec.DecodeError:
                 raise InputError(f"{self._file(key)} is damaged. Delete it, and run the same command again.") from None
-            yield key, result
+            yield result
 
     def write_fault(self, key: str, message: str) -> None:
         """Keep the reason for which something could not be done."""

@@ -14,6 +14,11 @@ RECALL_WEIGHT = 1.2**2  # ROUGE-L's beta, squared
 TINY, SMALL = 1e-15, 1e-9  # what pycocoevalcap adds above and below each of BLEU's fractions
 
 
+def ngrams(words: Sequence[str], order: int) -> list[str]:
+    """Give one sentence's runs of ``order`` words."""
+    return [" ".join(words[first : first + order]) for first in range(len(words) - order + 1)]
+
+
 class _Grams(NamedTuple):
     """The n-grams of one order: an entry for each distinct one in each text, the sentences' entries first.
 

@@ -71,6 +71,10 @@ def parse_answers(path: Path, threshold: float | None = None, dropped: Collectio
         first = file.readline()
         check_format(path, decode_json(first, Stamped, path, KIND).format_version, FORMAT_VERSION)
         source = decode_json(first, _Header, path, KIND).source
+        if threshold is not None and source.get("kind") == "image-text":
+            raise InputError(
+                f"{path} holds an image-text model's answers, which have no scores. Leave out --threshold."
+            )
         least = THRESHOLDS.get(source.get("kind", ""), 0.0) if threshold is None else threshold
 
         def lists() -> Iterator[tuple[str, list[list[str]]]]:

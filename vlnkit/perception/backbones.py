@@ -1,6 +1,5 @@
 """Image backbones from timm and transformers, each with its own preprocessing."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,9 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from vlnkit.errors import InputError
-from vlnkit.perception.presets import BackboneChoice, portable_name
+from vlnkit.perception.presets import BackboneChoice, portable_name, weights_digest
 from vlnkit.utils.hugging_face import load_incomplete, load_model, load_pretrained
-from vlnkit.utils.precision import fastest_dtype
+from vlnkit.utils.precision import fastest_autocast
 from vlnkit.utils.reading import read_json
 
 # What an image processor does to pixels. Its other settings come and go with the version of transformers.
@@ -35,7 +34,7 @@ class Backbone:
         self.source = {
             "input": "images",
             "backbone": portable_name(choice.name),
-            "weights": fingerprint(model),
+            "weights": weights_digest(model.parameters()),
             "output": choice.output,
             "preprocessing": preprocessing,
         }
@@ -52,11 +51,10 @@ class Backbone:
     @torch.inference_mode()
     def embed(self, images: Tensor, batch_size: int = 36, half: bool = False) -> np.ndarray:
         """Give the float32 features of uint8 images, computed in 16 bits if ``half`` and that is faster."""
-        dtype = fastest_dtype(images.device) if half else torch.float32
         features = []
         for batch in images.split(batch_size):
             prepared = self.prepare(batch)
-            with torch.autocast(images.device.type, dtype, enabled=dtype != torch.float32):
+            with fastest_autocast(images.device, half):
                 features.append(self.forward(prepared).float())
         rows = torch.cat(features).cpu().numpy()
         if not np.isfinite(rows).all():
@@ -161,9 +159,3 @@ def processing(processor: Any) -> dict[str, Any]:
     """Say what an image processor of transformers does."""
     settings = processor.to_dict()
     return {key: settings[key] for key in PROCESSING_STEPS + PROCESSING if settings.get(key) not in (None, False)}
-
-
-def fingerprint(model: nn.Module) -> str:
-    """Tell apart the weights that have gone by one name, whatever the library calls or orders its tensors."""
-    digests = (hashlib.sha256(weight.detach().contiguous().numpy().data).digest() for weight in model.parameters())
-    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]

@@ -12,11 +12,13 @@ from torchvision.transforms.v2.functional import resize
 from vlnkit.errors import InputError
 from vlnkit.files.boxes import Boxes, ViewBox, largest_first
 from vlnkit.files.features.objects import Objects, ObjectStore
+from vlnkit.files.features.store import check_store_output
 from vlnkit.files.features.views import FeatureStore
 from vlnkit.perception.backbones import load_backbone
 from vlnkit.perception.detectors import Detection, Detector
 from vlnkit.perception.jobs import Job, Place
 from vlnkit.perception.presets import LABELLER_BATCH, BackboneChoice, LabellerChoice
+from vlnkit.utils.cache import digest
 from vlnkit.utils.reading import PathLike
 from vlnkit.world.geometry import FOCAL_LENGTH, VIEW_HEIGHT, VIEW_WIDTH, VIEWS, wrap
 
@@ -117,19 +119,31 @@ def _coincide(one: ViewBox, other: ViewBox) -> bool:
     return bool(turn * np.cos(one.direction[1]) <= reach[0] and tilt <= reach[1])
 
 
-def write_view_features(job: Job, choice: BackboneChoice, out: PathLike, **settings: Any) -> FeatureStore:
+def write_view_features(
+    job: Job, choice: BackboneChoice, out: PathLike, overwrite: bool = False, **settings: Any
+) -> FeatureStore:
     """Embed every view into a store. ``settings`` are ``batch_size`` and ``half``."""
-    with job.completed(partial(ViewEmbedder, choice, **settings), out) as journal:
-        return FeatureStore.write(out, journal.results(job.places, np.ndarray), journal.source)
+    check_store_output(out, overwrite)
+    with job.completed(partial(ViewEmbedder, choice, **settings), out, np.ndarray) as (results, source):
+        return FeatureStore.write(out, results, source, overwrite)
 
 
 def write_object_features(
-    job: Job, choice: BackboneChoice, finder: Boxes | LabellerChoice, out: PathLike, **settings: Any
+    job: Job,
+    choice: BackboneChoice,
+    finder: Boxes | LabellerChoice,
+    out: PathLike,
+    overwrite: bool = False,
+    **settings: Any,
 ) -> ObjectStore:
     """Embed the objects in REVERIE's boxes, or those that a detector finds, into a store."""
+    check_store_output(out, overwrite)
     width, height = job.images.size
     if width * VIEW_HEIGHT != height * VIEW_WIDTH:
         raise InputError(f"Objects are located in views of the shape 4:3, not {width}x{height}. Change --view-size.")
-    with job.completed(partial(ObjectEmbedder, choice, finder, **settings), out) as journal:
-        results = journal.results(job.places, Objects | None)
-        return ObjectStore.write(out, ((key, objects) for key, objects in results if objects), journal.source)
+    build, boxes = (
+        partial(ObjectEmbedder, choice, finder, **settings),
+        digest(finder.path) if isinstance(finder, Boxes) else "",
+    )
+    with job.completed(build, out, Objects | None, boxes) as (results, source):
+        return ObjectStore.write(out, ((key, objects) for key, objects in results if objects), source, overwrite)

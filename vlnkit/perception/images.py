@@ -81,6 +81,19 @@ class ImageFolder:
             f"and no skybox in {SKYBOXES}/ or {SKYBOXES}.zip."
         )
 
+    def stamps(self, scan: str, viewpoint: str) -> list[tuple[int, int]]:
+        """Give the size and time of each file that may hold a viewpoint's pictures, without reading any."""
+        folder = self.path if self.one_house else self.path / scan
+        skybox = [f"{viewpoint}_skybox_small.jpg", *_face_names(viewpoint)]
+        files = [folder / f"{SKYBOXES}.zip", *_pictures(folder / viewpoint)]
+        files += [place / SKYBOXES / name for place in (folder, folder / scan) for name in skybox]
+        files += [folder / f"{viewpoint}{case}" for suffix in SUFFIXES for case in (suffix, suffix.upper())]
+        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, filter(Path.is_file, files))]
+
+
+def _face_names(viewpoint: str) -> list[str]:
+    return [f"{viewpoint}_skybox{face}_sami.jpg" for face in range(FACES)]
+
 
 def _skybox_faces(folder: Path, scan: str, viewpoint: str) -> list[np.ndarray]:
     """Give the six faces, or none if the viewpoint has no skybox."""
@@ -89,7 +102,7 @@ def _skybox_faces(folder: Path, scan: str, viewpoint: str) -> list[np.ndarray]:
         if image.width != FACES * image.height:
             raise InputError(f"{strip} is {image.width}x{image.height}, but should be six square faces side by side.")
         return np.hsplit(np.asarray(image), FACES)
-    names = [f"{viewpoint}_skybox{face}_sami.jpg" for face in range(FACES)]
+    names = _face_names(viewpoint)
     files = {name: file for name in names if (file := _skybox_file(folder, scan, name))}
     if 0 < len(files) < FACES:
         raise MissingFileError(f"{folder} lacks {some(name for name in names if name not in files)}.")

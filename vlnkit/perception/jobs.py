@@ -9,16 +9,13 @@ from functools import partial
 from typing import Any, Protocol, Self
 
 import torch
-from lightning.fabric import Fabric
 from torch import Tensor
-from tqdm import tqdm
 
 from vlnkit.errors import InputError, MissingFileError, some
-from vlnkit.jobs.journal import Journal
-from vlnkit.jobs.launching import choose_devices, run_on_devices
+from vlnkit.jobs.journal import Journal, name_of
+from vlnkit.jobs.launching import Devices, Results
 from vlnkit.perception.images import ImageFolder
 from vlnkit.perception.panoramas import Panorama, ReadyViews
-from vlnkit.utils.outputs import check_output
 from vlnkit.utils.progress import say
 from vlnkit.utils.reading import PathLike
 from vlnkit.world.geometry import VIEW_SIZE, Size
@@ -26,7 +23,6 @@ from vlnkit.world.house import Houses
 
 Place = tuple[str, str]  # a scan and a viewpoint
 DECODERS = 4  # threads for each device, and so the number of panoramas in memory
-FAULTS_SHOWN = 20
 MEMORY_ADVICE = "Run again with a lower --batch-size, or a language model in --4bit."
 
 
@@ -77,64 +73,50 @@ class Job:
             say(f"Leaving out {len(absent)} of {len(wanted)} houses, which have no folder in {folder}: {some(absent)}.")
         return cls(images, houses, present, **hardware)
 
-    @property
-    def places(self) -> dict[str, Place]:
-        """Every viewpoint, under its key in a store."""
-        return {f"{scan}_{name}": (scan, name) for scan in self.scans for name in self.houses[scan].viewpoints}
-
     @contextmanager
-    def completed(self, build: Callable[[torch.device], Worker], out: PathLike) -> Iterator[Journal]:
-        """Run the job for a new output, and yield its full journal, which goes once the block has written ``out``."""
-        check_output(out)
-        self.run(build, journal := Journal(out))
-        yield journal
-        journal.discard()
+    def completed(
+        self, build: Callable[[torch.device], Worker], out: PathLike, schema: Any, other_inputs: str = ""
+    ) -> Iterator[tuple[Iterator[tuple[str, Any]], dict[str, Any]]]:
+        """Run or resume the job. Its journal goes once the block has written ``out``.
 
-    def run(self, build: Callable[[torch.device], Worker], journal: Journal) -> None:
-        """Fill the journal with what it lacks.
+        Args:
+            build: Loads the model.
+            out: Beside which the journal lies.
+            schema: The type of a viewpoint's result.
+            other_inputs: A digest of what the results depend on, other than the model and the panoramas.
 
-        Raises:
-            InputError: After all the rest is done, if some viewpoints could not be read.
+        Yields:
+            Each ``<scan>_<viewpoint>`` with its result, and what made them.
         """
-        places = self.places
-        pending = [(key, place) for key, place in places.items() if key not in journal]
-        if len(pending) < len(places):
-            say(f"Resuming: {len(places) - len(pending):,} of {len(places):,} viewpoints are done.")
-        journal.take_faults()
-        # The shares are fixed before the launch, so the processes never have to wait for each other.
-        work = partial(self._work, build=build, journal=journal, pending=pending)
-        run_on_devices(work, *choose_devices(self.devices, self.accelerator), journal.write_fault, MEMORY_ADVICE)
-        faults, missing = journal.take_faults(), sum(key not in journal for key in places)
-        if faults or missing:
-            raise InputError(
-                f"{journal.out} is not written yet, and lacks {missing:,} of {len(places):,} viewpoints:\n"
-                + "".join(f"  {fault}\n" for fault in faults[:FAULTS_SHOWN])
-                + ("  ... and the others named above.\n" if len(faults) > FAULTS_SHOWN else "")
-                + f"Mend this and run the same command again. What is done is kept in {journal.folder}."
-            )
+        journal, places = Journal(out), {}
+        for scan in self.scans:
+            house = self.houses[scan]
+            for name, rotation in zip(house.viewpoints, house.rotations.tolist(), strict=True):
+                # A viewpoint whose heading or pictures have changed since an earlier run is done again.
+                places[f"{scan}_{name}-{name_of(rotation, self.images.stamps(scan, name), other_inputs)}"] = scan, name
+        work = partial(self._work, build, journal, places)
+        Devices.choose(self.devices, self.accelerator).fill(journal, places, work, "viewpoints", MEMORY_ADVICE)
+        yield zip(map("_".join, places.values()), journal.results(places, schema), strict=True), journal.source
+        journal.discard()
 
     def _work(
         self,
-        fabric: Fabric,
         build: Callable[[torch.device], Worker],
         journal: Journal,
-        pending: list[tuple[str, Place]],
-    ) -> None:
-        worker = build(fabric.device)
+        places: dict[str, Place],
+        device: torch.device,
+        keys: list[str],
+    ) -> Results:
+        worker = build(device)
         journal.begin(worker.source | {"view_size": self.images.size})
-        share = dict(pending[fabric.global_rank :: fabric.world_size])
-        # Shares are equal, so the first one's time left is the job's.
-        title = f"Device 1 of {fabric.world_size}" if fabric.world_size > 1 else None
-        steps = tqdm(self._decoded(share), title, len(share), unit="viewpoint", disable=not fabric.is_global_zero)
-        for key, decoding in steps:
+        for key, decoding in self._decoded({key: places[key] for key in keys}):
             try:
                 panorama = decoding.result()
             except InputError as error:
-                say(f"\nSkipped: {error}")
-                journal.write_fault(key, str(error))
-                continue
-            with torch.inference_mode():
-                journal.write(key, worker(panorama.views(self.images.size, fabric.device), share[key]))
+                yield key, error
+            else:
+                with torch.inference_mode():
+                    yield key, worker(panorama.views(self.images.size, device), places[key])
 
     def _decoded(self, places: dict[str, Place]) -> Iterator[tuple[str, Future[Panorama | ReadyViews]]]:
         """Yield the viewpoints in order, while threads decode the next few."""

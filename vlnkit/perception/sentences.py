@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vlnkit.perception.presets import weights_digest
 from vlnkit.utils.hugging_face import load_model, load_pretrained
 from vlnkit.utils.progress import track
 
@@ -19,12 +20,9 @@ def encoder_digest(encoder: str) -> str:
     from transformers import AutoModel, AutoTokenizer
 
     weights = load_model(AutoModel, encoder, dtype=torch.float32).named_parameters()
-    # The pooler is not used, and is random where the files lack it.
-    parts = [
-        hashlib.sha256(value.detach().numpy().tobytes()).hexdigest() for name, value in weights if "pooler" not in name
-    ]
+    used = weights_digest(value for name, value in weights if "pooler" not in name)  # a missing pooler is random
     vocabulary = load_pretrained(AutoTokenizer, encoder).get_vocab()
-    return hashlib.sha256(repr((sorted(parts), sorted(vocabulary.items()))).encode()).hexdigest()
+    return hashlib.sha256(repr((used, sorted(vocabulary.items()))).encode()).hexdigest()
 
 
 def embed_sentences(sentences: Sequence[str], encoder: str) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from vlnkit.metrics.overlap import LENGTH_SIGMA, ORDERS
+from vlnkit.metrics.overlap import LENGTH_SIGMA, ORDERS, ngrams
 
 COMMON_PHRASES = 2000  # rarer ones weigh so much alike that they need no entry
 RARE = 4  # a phrase with no entry counts as this many times rarer than the rarest with one
@@ -59,7 +59,4 @@ class Consensus:
 
 def _phrases(text: str) -> list[list[str]]:
     words = re.findall(r"\w+", text.lower())
-    return [
-        [" ".join(words[first : first + length]) for first in range(len(words) - length + 1)]
-        for length in range(1, ORDERS + 1)
-    ]
+    return [ngrams(words, order) for order in range(1, ORDERS + 1)]

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -41,6 +41,16 @@ class Decoding:
                 f"{self.instructions_per_path} instructions for each path need as many beams or candidates, "
                 "or sample=true."
             )
+
+    def changed(self, **settings: Any) -> Self:
+        """Give a copy with other settings, and refuse any of those that would then do nothing."""
+        new = replace(self, **settings)
+        if settings.get("candidates", 1) > 1 and not new.by_consensus:
+            raise InputError("candidates replaces greedy decoding, so it needs beams=1 and sample=false.")
+        for name in ("sampling_temperature", "top_p"):
+            if settings.get(name, 1) != 1 and not (new.sample or new.by_consensus):
+                raise InputError(f"{name} applies only with sample=true or with candidates.")
+        return new
 
     @property
     def by_consensus(self) -> bool:

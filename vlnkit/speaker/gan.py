@@ -244,10 +244,8 @@ class InstructionGAN(Speaker):
         temperature = self.stages.temperature(step, settings.temperature, settings.final_temperature)
         stage, loss_scale = self.stages.locate(step)[0], self._scaler.get_scale() if self._scaler else 1.0
         loss, logs = self.objective(batch, stage, temperature, loss_scale)
-        if "likelihood_loss" not in logs and self.trainer._results:
-            # Lightning would repeat the first stage's last value at every later step.
-            self.trainer._results.pop("training_step.train/likelihood_loss", None)
-        for name, value in logs.items():
+        # Lightning repeats a name's last value at later steps, so the first stage logs no name of its own.
+        for name, value in ({"loss": loss} | ({} if stage == "generator" else logs)).items():
             self.log(f"train/{name}", value, prog_bar=name.endswith("loss"), batch_size=len(batch))
         return loss
 

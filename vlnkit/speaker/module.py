@@ -23,6 +23,7 @@ from vlnkit.speaker.decoding import Decoding
 from vlnkit.speaker.networks import SpeakerNetworks
 from vlnkit.speaker.prompts import Prompt, describe_path, hide_label, show_label
 from vlnkit.speaker.scratch import SCRATCH
+from vlnkit.speaker.settings import check_effects, check_ranges
 from vlnkit.utils.progress import say
 from vlnkit.utils.reading import PathLike
 from vlnkit.utils.writing import write_json
@@ -63,7 +64,7 @@ class Speaker(SpeakerNetworks):
         feature_dropout: Dropout on the view features.
         most_objects: How many of the goal's objects the prompt names. By default 10 if training has object lists.
         turns: Tell the turn and the slope at each step, for left, right, up and down. Not in the paper.
-        cue_gain: Multiplies those, and the marks of sides, which the learnt features otherwise outgrow.
+        cue_gain: Multiplies the turn and slope inputs, and the marks of sides and panoramas.
         face_target: At the goal, look at the target instead of straight on. Not in the paper.
         goal_panorama: Add the mean of the goal's 36 views, and name the objects seen most in them. Not in the paper.
         side_views: At each step, show the means of the views to the left, to the right and ahead. Not in the paper.
@@ -141,30 +142,12 @@ class Speaker(SpeakerNetworks):
         self.feature_size = feature_size
         self.decoding = Decoding(instructions_per_path, beams, sample, sampling_temperature, top_p, candidates)
         self._samples: list[dict[str, Any]] = []
-        self.check_settings()
+        check_ranges(self.settings)
         self.generator = self.build_generator().train()  # Hugging Face models arrive in eval mode
 
     @property
     def data_needs(self) -> DataNeeds:
         return DataNeeds(self.feature_size, describes_items=True)
-
-    def check_settings(self) -> None:
-        """Refuse settings that cannot work, before any model is loaded."""
-        settings = self.settings
-        if settings.quantization not in ("nf4", None):
-            raise InputError(f"quantization must be nf4 or null, not {settings.quantization!r}.")
-        if settings.lora_rank == 0 and (settings.quantization or settings.base_dtype not in ("auto", "float32")):
-            raise InputError("lora_rank=0 trains the whole base, which needs quantization=null and fp32 weights.")
-        if min(settings.lora_rank, settings.most_objects or 0) < 0 or settings.max_tokens < 1:
-            raise InputError("lora_rank and most_objects cannot be negative, and max_tokens must be at least 1.")
-        if min(settings.scratch_width, settings.scratch_layers) < 1 or settings.scratch_width % scratch.HEAD_WIDTH:
-            raise InputError(
-                f"scratch_width must be a multiple of {scratch.HEAD_WIDTH}, and scratch_layers at least 1."
-            )
-        if settings.vocabulary_size < len(scratch.ALPHABET):
-            raise InputError(f"vocabulary_size must be at least {len(scratch.ALPHABET)}, for the bytes, BOS and EOS.")
-        if not (0 <= settings.scratch_dropout < 1 and 0 <= settings.feature_dropout < 1):
-            raise InputError("scratch_dropout and feature_dropout are shares, from 0 to below 1.")
 
     def study_text(self, items: Sequence[Item], scenes: Scenes) -> None:
         """Take what is counted from the training items: common phrases, and a vocabulary if one is due.
@@ -204,7 +187,7 @@ class Speaker(SpeakerNetworks):
         self.check_scenes(scenes)
         written = self.generator.write(
             self.prompts(items, scenes),
-            replace(self.decoding, **decoding),
+            self.decoding.changed(**decoding),
             lambda row, text: show_label(text, items[row]) if self.settings.copy_label else text,
         )
         return [_saying(item, texts) for item, texts in zip(items, written, strict=True)]
@@ -237,6 +220,8 @@ class Speaker(SpeakerNetworks):
             check_metrics(self.settings.metrics)
         if data := self.datamodule:
             if stage == "fit":
+                if not self.trainer.ckpt_path:  # a run that resumes keeps the settings that it began with
+                    check_effects(self.settings, Speaker.__init__.__kwdefaults__ or {}, data.items(data.train_split))
                 self.settings.most_objects = self._most_objects(data.scenes)
                 self.study_text(data.items(data.train_split), data.scenes)
             # A prompt for each house, so that one which lacks an input fails now and not at the first validation.

@@ -4,21 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
 from vlnkit.world.episode import Item
+from vlnkit.world.floors import floors_of
 from vlnkit.world.geometry import COLUMNS, ROWS, VIEWS, angle_features, direction, nearest_view
 from vlnkit.world.house import House
 
 CUES = 5
 LABEL = "@"  # stands for the target's label in a sentence, under copy_label
 SIDES = (-3, 3)  # in columns of the panorama: left and right
-# A floor is a height that FLOOR_VIEWPOINTS share to within FLOOR_BAND metres, over FLOOR_GAP from a fuller one.
-FLOOR_BAND, FLOOR_GAP, FLOOR_VIEWPOINTS = 0.5, 2.1, 2
 
 
 @dataclass(frozen=True)
@@ -80,19 +78,6 @@ def describe_path(
     return Prompt(views, cues, _name_storey(item, house) + text if storey else text)
 
 
-@lru_cache(maxsize=1024)
-def floor_heights(house: House) -> np.ndarray:
-    """Give the camera's height on each of a house's floors, from the lowest up."""
-    heights, floors = house.positions[:, 2], list[float]()
-    while len(heights):
-        sharing = (abs(heights[:, None] - heights) < FLOOR_BAND).sum(axis=1)
-        if floors and sharing.max() < FLOOR_VIEWPOINTS:
-            break
-        floors.append(heights[sharing.argmax()])
-        heights = heights[abs(heights - floors[-1]) > FLOOR_GAP]
-    return np.sort(floors)
-
-
 def hide_label(text: str, item: Item) -> str:
     """Put a mark wherever a sentence has the target's label, which may keep a plural's ending."""
     name = item.target and item.target.name
@@ -130,9 +115,9 @@ def _summary_cue(turn_sine: float) -> np.ndarray:
 
 
 def _name_storey(item: Item, house: House) -> str:
-    floors = floor_heights(house)
-    start, goal = (1 + abs(floors - house.positions[house.index(item.path[end]), 2]).argmin() for end in (0, -1))
-    return f" {['down', 'on', 'up'][1 + np.sign(goal - start)]} level {goal} of {len(floors)}"
+    floors = 1 + floors_of(house)
+    start, goal = (floors[house.index(item.path[end])] for end in (0, -1))
+    return f" {['down', 'on', 'up'][1 + np.sign(goal - start)]} level {goal} of {floors.max()}"
 
 
 def _target_direction(item: Item, scenes: Scenes) -> tuple[float, float] | None:

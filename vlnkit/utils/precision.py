@@ -20,10 +20,10 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def fastest_autocast(device: torch.device) -> torch.autocast:
+def fastest_autocast(device: torch.device, enabled: bool = True) -> torch.autocast:
     """Give a block that computes in ``fastest_dtype``."""
     dtype = fastest_dtype(device)
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+    return torch.autocast(device.type, dtype, enabled and dtype != torch.float32)
 
 
 def rounded_count(rows: int) -> int:

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import inflection
@@ -16,8 +17,9 @@ import numpy as np
 from vlnkit.errors import InputError, some
 from vlnkit.files.features.fingerprints import Fingerprint, fingerprint
 from vlnkit.utils.garbage_collection import in_bulk
+from vlnkit.utils.outputs import check_output
 from vlnkit.utils.reading import PathLike, Stamped, read_stored
-from vlnkit.utils.writing import write_json
+from vlnkit.utils.writing import write_text
 from vlnkit.world.geometry import VIEWS
 from vlnkit.world.house import House
 
@@ -86,10 +88,13 @@ class ObjectLists:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
-    def save(self, path: PathLike) -> None:
-        """Write the lists as JSON."""
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the lists as JSON. A file that holds anything else is replaced only with ``overwrite``."""
         lists = {key: [self._names(row) for row in table.tolist()] for key, table in self._tables.items()}
-        write_json(path, _File(FORMAT_VERSION, lists, self.source))
+        text = msgspec.json.encode(_File(FORMAT_VERSION, lists, self.source)).decode() + "\n"
+        if not (Path(path).is_file() and Path(path).read_bytes() == text.encode()):
+            check_output(path, overwrite)
+            write_text(path, text)
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
