@@ -11,7 +11,6 @@ from vlnkit import InputError, R2RDataModule, REVERIEDataModule
 from vlnkit.augment import sample_paths
 from vlnkit.augment.paths import _viewpoint_counts
 from vlnkit.files.annotations import item_record
-from vlnkit.files.root import BENCHMARK_SPLITS
 
 
 def ends(items):
@@ -28,7 +27,7 @@ def test_paths_are_new_distinct_shortest_and_in_training_houses(demo_root, task)
     data = small_data(demo_root, task)
     items, training = list(sample_paths(data)), data.items("train")
     assert len(ends(items)) == len({item.id for item in items}) == len(items) > 5
-    assert not ends(items) & ends(item for split in BENCHMARK_SPLITS[task] for item in data.items(split))
+    assert not ends(items) & ends(item for split in data.files.rules.splits for item in data.items(split))
     assert {item.scan for item in items} <= {item.scan for item in training}
     assert {len(item.path) for item in items} <= {len(item.path) for item in training}
     for item in items:

@@ -25,7 +25,7 @@ class Record(Stamped):
         models: The checkpoint, its SHA-256, its inputs and its settings, for each role that a model played.
         instructions: How many there were after each step, in order.
         paths: How many the file has.
-        pre_explored: Its houses that lie outside the training split.
+        pre_explored: The houses of its marked items.
     """
 
     task: str
@@ -87,5 +87,10 @@ def _records(items: list[Item], tokenizer: Any) -> Iterator[dict[str, Any]]:
         return
     encoded = iter(tokenizer([text for item in items for text in item.references], verbose=False)["input_ids"])
     for item in items:
-        ids = [{"full": next(encoded)} if item.task == "soon" else next(encoded) for _ in item.instructions]
-        yield item_record(item) | {"instr_encodings": ids}
+        record = item_record(item)
+        # DUET keeps ids in the shape of the text, which may lie under a name such as "full".
+        ids = [
+            dict.fromkeys(text, next(encoded)) if isinstance(text, dict) else next(encoded)
+            for text in record["instructions"]
+        ]
+        yield record | {"instr_encodings": ids}

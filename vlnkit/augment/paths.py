@@ -1,15 +1,18 @@
 """Sample paths that no split has, with the lengths of the training split's."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
-from vlnkit.data.modules import VLNDataModule
+from vlnkit.data.base import VLNDataModule
 from vlnkit.errors import InputError, some
-from vlnkit.files.root import BENCHMARK_SPLITS, DataRoot, require_answers
-from vlnkit.files.soon import SOON_HEADING
+from vlnkit.files.annotations import require_answers
+from vlnkit.files.root import DataRoot
+from vlnkit.tasks import get_task, task_names
 from vlnkit.utils.progress import say
 from vlnkit.world.episode import Item
 from vlnkit.world.house import House
@@ -25,7 +28,8 @@ def sample_paths(
     """Draw distinct shortest paths, house after house, as items without instructions.
 
     Each class of length gets its share of the training split, and within a class the houses take turns. No path joins
-    the two ends of an annotated one. A target is visible at the goal, and not at the start.
+    the two ends of an annotated one. A target is visible at the goal, and not at the start. Where the training
+    items name languages, each new one gets the language of one of them.
 
     Args:
         data: Whose training split to imitate.
@@ -35,17 +39,17 @@ def sample_paths(
         seed: The same seed gives the same items.
         prefix: Begins each id.
     """
-    training = data.items(data.train_split)
+    if data.parts != [data]:
+        raise InputError("New paths imitate one task's. Give that task's DataModule, not a mix of tasks.")
+    task, training = data.files.rules, data.items(data.train_split)
     require_answers(training, data.train_split)
-    seen, annotated = {item.scan for item in training}, _annotated(data)
+    seen, languages = {item.scan for item in training}, [item.language for item in training if item.language]
     chosen = [data.files.houses[name] for name in _house_names(data.files, houses) or sorted(seen)]
+    targets, annotated = task.targets(data.files, training, chosen), _annotated(data, {house.name for house in chosen})
     if others := [house.name for house in chosen if house.name not in seen]:
-        if data.task == "soon":
-            raise InputError(f"SOON's targets come from its training split, which has none in {some(others)}.")
         say(f"Pre-exploring {some(others)}, outside the training split. Scores there will be marked pre_explored.")
 
     wanted = Counter(_class_of(item, data.files.houses[item.scan]) for item in training)
-    targets = _targets(data.files, training, chosen)
     pools = [_new_pairs(house, annotated[house.name], targets.get(house.name), wanted) for house in chosen]
     classes, starts, goals = np.concatenate(pools, axis=1)
     owners = np.repeat(np.arange(len(pools)), [pool.shape[1] for pool in pools])
@@ -61,14 +65,12 @@ def sample_paths(
         for number, row in enumerate(picked):
             house = chosen[owners[row]]
             path = house.shortest_path(house.viewpoints[starts[row]], house.viewpoints[goals[row]])
-            name, target = f"{prefix}{number}", None
-            if data.task != "r2r":
-                found = [one for one in targets[house.name] if path[-1] in one.viewpoints]
-                found = [one for one in found if path[0] not in one.viewpoints]
-                target = found[random.integers(len(found))]
-                name += f"_{target.id}" if data.task == "reverie" else ""
-            heading = SOON_HEADING if data.task == "soon" else round(random.uniform(0, math.tau), 3)
-            yield Item(data.task, name, house.name, path, heading, (), target, house.name not in seen)
+            found = [one for one in targets.get(house.name, ()) if path[-1] in one.viewpoints]
+            found = [one for one in found if path[0] not in one.viewpoints]
+            target = found[random.integers(len(found))] if found else None
+            item = task.new_item(f"{prefix}{number}", house, path, target, random)
+            language = languages[random.integers(len(languages))] if languages else None
+            yield replace(item, pre_explored=house.name not in seen, language=item.language or language)
 
     return items()
 
@@ -77,39 +79,32 @@ def _house_names(root: DataRoot, names: Sequence[str]) -> list[str]:
     known, found = set(root.houses.names()), set()
     for name in [names] if isinstance(names, str) else names:
         if name not in known and not root.has_split(name):
-            raise InputError(f"{name} is neither a house in {root.houses.folder} nor a split of {root.task.upper()}.")
+            raise InputError(f"{name} is neither a house in {root.houses.folder} nor a split of {root.rules.title}.")
         found |= {name} if name in known else {item.scan for item in root.annotations(name)}
     return sorted(found)
 
 
-def _annotated(data: VLNDataModule) -> dict[str, list[Item]]:
-    """Give each house's items in every split of every task, since the benchmarks share houses and paths."""
-    roots = [DataRoot(data.root, task) for task in BENCHMARK_SPLITS] + [DataRoot(data.root, "reverie", 2)]
+def _annotated(data: VLNDataModule, houses: Collection[str]) -> dict[str, list[Item]]:
+    """Give some houses' items in every split of every task, since the benchmarks share houses and paths."""
+
+    @cache
+    def published(task: str, split: str, version: int = 1) -> list[Item]:
+        root = DataRoot(data.root, task, version)
+        if root.has_own_file(split):
+            return [item for item in root.annotations(split) if item.scan in houses]
+        origin = root.rules.made_from if split in root.rules.val_splits else None
+        return root.rules.make_items(published(origin, split), data.files.houses) if origin else []
+
+    tasks = map(get_task, {*task_names(installed=False), data.task})
     splits = [
-        root.annotations(split) for root in roots for split in BENCHMARK_SPLITS[root.task] if root.has_split(split)
+        published(task.name, split, version) for task in tasks for version in task.versions for split in task.splits
     ]
-    own = [data.train_split, *(split for split in data.val_splits or () if data.files.has_split(split))]
+    own = {*(data.val_splits or ()), data.test_split} - set(data.files.rules.splits)
+    splits += map(data.items, [data.train_split, *filter(data.files.has_split, own)])
     by_house = defaultdict(list)
-    for items in splits + [data.items(split) for split in own if split not in BENCHMARK_SPLITS[data.task]]:
-        for item in items:
-            by_house[item.scan].append(item)
+    for item in chain.from_iterable(splits):
+        by_house[item.scan].append(item)
     return by_house
-
-
-def _targets(root: DataRoot, training: Sequence[Item], houses: Sequence[House]) -> dict[str, list[Target]]:
-    """Give what may be asked for in each house: in REVERIE, any object with a name that training asks for."""
-    if root.task == "reverie":
-        names = {item.target.name for item in training if item.target}
-        return {
-            house.name: [one for one in root.boxes.targets(house).values() if one.name in names] for house in houses
-        }
-    if root.task == "r2r":
-        return {}
-    distinct: dict[str, dict[object, Target]] = defaultdict(dict)
-    for item in training:
-        if item.target:
-            distinct[item.scan][tuple(item.target.boxes.items())] = item.target
-    return {house.name: list(distinct[house.name].values()) for house in houses}
 
 
 def _length_class(viewpoints: np.ndarray | int, metres: np.ndarray) -> np.ndarray:
@@ -126,7 +121,7 @@ def _new_pairs(
 ) -> np.ndarray:
     """Give the length class, the start and the goal of each path that may be drawn, ``[3, paths]``."""
     classes = _length_class(_viewpoint_counts(house), house.distances)
-    allowed = np.isin(classes, list(wanted)) & np.isfinite(house.distances)
+    allowed = np.isin(classes, list(wanted)) & np.isfinite(house.distances) & (house.distances > 0)
     if targets is not None:
         visible = np.zeros((len(house), len(targets)), np.float32)
         for column, target in enumerate(targets):
@@ -135,7 +130,8 @@ def _new_pairs(
     by_id = {target.id: target for target in targets or () if target.id}
     for item in annotated:
         known = item.target and by_id.get(item.target.id or "", item.target)
-        start, *goals = house.rows([item.path[0], item.path[-1], *(known.viewpoints if known else ())], item.id)
+        ends = [item.path[0], item.path[-1], *item.goals, *(known.viewpoints if known else ())]
+        start, *goals = house.rows(ends, item.id)
         allowed[start, goals if item.has_answer else slice(None)] = False  # a withheld goal could be anywhere
     return np.stack([classes[allowed], *allowed.nonzero()]).astype(np.int32)
 

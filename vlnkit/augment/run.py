@@ -20,7 +20,7 @@ from vlnkit.utils.cache import digest
 from vlnkit.utils.hugging_face import load_pretrained
 from vlnkit.utils.reading import PathLike
 from vlnkit.utils.writing import atomic
-from vlnkit.world.episode import Instruction, Item, Task
+from vlnkit.world.episode import Instruction, Item
 
 Filter = Literal["none", "discriminator", "follower", "both"]
 BATCH_SIZE, BATCH_MEMORY = 64, 12e9  # 64 sentences of Llama-2-7B keep about 3 GB of keys and values
@@ -40,7 +40,7 @@ def augment(
     threshold: float | None = None,
     seed: int = 0,
     root: PathLike | None = None,
-    task: Task | None = None,
+    task: str | None = None,
     speaker_data: Mapping[str, Any] | None = None,
     follower_data: Mapping[str, Any] | None = None,
     encodings: bool = True,
@@ -90,8 +90,8 @@ def augment(
         for kind, path, options in (("speaker", speaker, speaker_data), ("follower", follower, follower_data)):
             if path:
                 models[kind] = Model.open(path, kind, task, {**({"root": root} if root else {}), **(options or {})})
-                task = models[kind].data_class.task
-                models[kind].data().build_scenes()  # missing features fail now, and not after hours of speaking
+                task = (data := models[kind].data()).task
+                data.build_scenes()  # missing features fail now, and not after hours of speaking
             elif options:
                 raise InputError(f"--{kind}-data applies only with --{kind}. Leave it out.")
         data, sieves = next(iter(models.values())).data(), _sieves(filter, models, size, threshold)
@@ -172,6 +172,8 @@ def _sieves(filter: Filter, models: Mapping[str, Model], batch_size: int, thresh
     elif threshold is not None:
         raise InputError("--threshold is the discriminator's probability. Leave it out, or change --filter.")
     if "follower" in models:
+        if "sr" not in (task := models["follower"].data().files.rules).score_names:
+            raise InputError(f"{task.title} has no score sr to say which walks succeed. Leave out --follower.")
         sieves.append(Follow(models["follower"], batch_size))
     return sieves
 

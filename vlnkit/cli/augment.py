@@ -4,13 +4,12 @@ A run that was cut short goes on where it stopped when the same command is given
 """
 
 import argparse
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 
-from vlnkit.cli.options import add_device_options, add_overwrite_option
+from vlnkit.cli.options import add_device_options, add_overwrite_option, add_task_option
 from vlnkit.utils.yaml_files import parse_value
-from vlnkit.world.episode import Task
 
 STEPS = {
     "spoken": "spoken",
@@ -31,7 +30,7 @@ def main(arguments: list[str]) -> None:
         print(f"{count:>9,}  {STEPS[step]}")
     print(f"Wrote {options['out']}, with {count:,} instructions for {record.paths:,} paths.")
     if record.pre_explored:
-        print(f"Its paths in {len(record.pre_explored)} houses outside the training split are marked pre_explored.")
+        print(f"Its paths in {len(record.pre_explored)} houses are marked pre_explored.")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
 
     group = parser.add_argument_group("data (default: what each checkpoint was trained on)")
     group.add_argument("--root", metavar="DIR", help="the data root")
-    group.add_argument("--task", type=str.lower, choices=get_args(Task))
+    add_task_option(group, default=None)
     group.add_argument("--speaker-data", **settings, help="DataModule options, such as view_features=resnet.tsv")
     group.add_argument("--follower-data", **settings, help="the same for the follower")
 

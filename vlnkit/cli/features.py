@@ -17,12 +17,13 @@ from vlnkit.jobs.journal import sole_job
 from vlnkit.perception import caption_features, inputs
 from vlnkit.perception.presets import BACKBONES, LABELLERS, BackboneChoice, LabellerChoice, Output
 from vlnkit.perception.sentences import DEFAULT_ENCODER
+from vlnkit.tasks import REVERIE
 from vlnkit.utils.outputs import check_output
 
 
 def main(arguments: list[str]) -> None:
     options = _parse(arguments)
-    root, exported = DataRoot(options.root, "reverie"), options.out.suffix.lower() in hdf5.SUFFIXES
+    root, exported = DataRoot(options.root, REVERIE.name), options.out.suffix.lower() in hdf5.SUFFIXES
     folder = options.out.with_suffix("") if exported else options.out
     with sole_job(folder):
         if exported:

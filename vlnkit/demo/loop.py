@@ -61,7 +61,7 @@ def turn(folder: Path, options: Mapping[str, Any], seed: int) -> Turn:
         follower,
         paths=NEW_PATHS,
         seed=seed,
-        task="r2r",
+        task=R2RDataModule.task,
         speaker_data=options,
         follower_data=options,
         encodings=False,  # BERT's tokenizer would have to be downloaded

@@ -81,7 +81,7 @@ def _do_share(fabric: Fabric, journal: Journal, pending: list[str], work: Work, 
     title = pieces.capitalize() + (f" on device 1 of {fabric.world_size}" if fabric.world_size > 1 else "")
     try:
         with closing(work(fabric.device, share)) as results:
-            for key, result in track(results, title, len(share)) if fabric.is_global_zero else results:
+            for key, result in track(results, title, len(share), shown=fabric.is_global_zero):
                 if isinstance(result, InputError):
                     say(f"Skipped: {result}")
                     journal.write_fault(key, str(result))

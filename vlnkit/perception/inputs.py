@@ -32,7 +32,7 @@ def open_object_features(root: DataRoot, name: PathLike, encoder: str) -> Object
     """Open a store, an HDF5 file, or a captions folder."""
     path = locate(root, "the object features", name)
     if is_captions(path):
-        if root.task != "reverie":
+        if not root.rules.has_boxes:
             raise InputError("Object features come from captions only for REVERIE. Give an HDF5 file or a store.")
         folder, boxes = path, root.boxes
         sources, settings = [folder, boxes.path], _method(encoder)

@@ -19,7 +19,7 @@ from vlnkit.speaker.prompts import Prompt
 from vlnkit.speaker.reader import evaluating
 from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.speaker.stages import Stage, Stages
-from vlnkit.training.muon import OptimizerName, build_optimizer
+from vlnkit.training.muon import OptimizerName
 from vlnkit.utils.precision import steady_attention
 from vlnkit.world.episode import Item
 
@@ -51,6 +51,8 @@ class InstructionGAN(Speaker):
         likelihood_weight: Weighs the first stage's loss in the adversarial stage, against collapse. Not in the paper.
         mismatch_weight: Weighs real instructions shown with another path of the batch as fakes. Not in the paper.
     """
+
+    clips_each_group = True  # so that one network's large gradient does not shrink the other's
 
     def __init__(
         self,
@@ -213,36 +215,21 @@ class InstructionGAN(Speaker):
         if self.stages.total > self.stages.generator:
             self.require_discriminator()
 
-    @property
-    def _scaler(self) -> Any:
-        return self._trainer and getattr(self._trainer.precision_plugin, "scaler", None)
-
     def configure_optimizers(self) -> Any:
         settings = self.settings
         networks = [(self.generator, settings.generator_lr), (self.discriminator, settings.discriminator_lr)]
-        groups = [{"params": list(each.trained_weights().values()), "lr": rate} for each, rate in networks if each]
-        # The fused kind undoes fp16's loss scale itself, after the gradients have been clipped.
-        options = {"weight_decay": settings.weight_decay, "fused": self._scaler is None}
-        optimizer = build_optimizer(settings.optimizer, groups, [self], **options)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer,
+        return self.scheduled_optimizer(
+            settings.optimizer,
+            [{"params": list(each.trained_weights().values()), "lr": rate} for each, rate in networks if each],
+            [self],
             lambda step: self.stages.rate(step, settings.warmup, settings.decay, settings.adversarial_lr_factor),
+            weight_decay=settings.weight_decay,
         )
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def configure_gradient_clipping(
-        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
-    ) -> None:
-        """Clip each network by its own norm, so that one's large gradient does not shrink the other's."""
-        clip = torch.nn.utils.clip_grad_value_ if gradient_clip_algorithm == "value" else torch.nn.utils.clip_grad_norm_
-        for group in optimizer.param_groups:
-            if gradient_clip_val and any(weight.grad is not None for weight in group["params"]):
-                clip(group["params"], gradient_clip_val)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         step, settings = self.global_step, self.settings
         temperature = self.stages.temperature(step, settings.temperature, settings.final_temperature)
-        stage, loss_scale = self.stages.locate(step)[0], self._scaler.get_scale() if self._scaler else 1.0
+        stage, loss_scale = self.stages.locate(step)[0], self.loss_scaler.get_scale() if self.loss_scaler else 1.0
         loss, logs = self.objective(batch, stage, temperature, loss_scale)
         # Lightning repeats a name's last value at later steps, so the first stage logs no name of its own.
         for name, value in ({"loss": loss} | ({} if stage == "generator" else logs)).items():
@@ -257,6 +244,10 @@ class InstructionGAN(Speaker):
     @property
     def finished_stage(self) -> Stage | None:
         return self.stages.locate(self.global_step - 1)[0] if self.global_step else None
+
+    @property
+    def last_step(self) -> float:
+        return min(super().last_step, self.stages.total)
 
     @property
     def at_milestone(self) -> bool:

@@ -20,6 +20,8 @@ from vlnkit.speaker.prompts import Prompt
 from vlnkit.speaker.reader import PathReader, encode, evaluating, spoken
 from vlnkit.utils.precision import rounded_count
 
+USUAL_TOKENS = 64
+
 
 class Generator(PathReader):
     """Writes an instruction and EOS after a prompt.
@@ -30,15 +32,15 @@ class Generator(PathReader):
         model: A Hugging Face causal language model, with or without adapters.
         tokenizer: Its tokenizer.
         feature_size: The width of the view features.
-        max_tokens: Where sentences are cut, real and generated alike.
+        max_tokens: Where sentences are cut, real and generated alike. None is 64.
         feature_dropout: The share of the view features that training drops.
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any, feature_size: int, max_tokens: int, feature_dropout: float = 0.0
+        self, model: Any, tokenizer: Any, feature_size: int, max_tokens: int | None, feature_dropout: float = 0.0
     ) -> None:
         super().__init__(model, tokenizer, feature_size, feature_dropout)
-        self.max_tokens = max_tokens
+        self.max_tokens = max_tokens or USUAL_TOKENS
         self.phrases: dict[str, float] = {}  # the training text's commonest, for consensus
         self.end: int = tokenizer.eos_token_id
         # A chat model's own defaults, such as sampling, must not decide how instructions are decoded.

@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 from torchmetrics import Metric
 
+from vlnkit.data.base import VLNDataModule
 from vlnkit.data.batch import Batch
-from vlnkit.data.modules import VLNDataModule
 from vlnkit.data.needs import DataNeeds
 from vlnkit.data.scenes import Scenes
 from vlnkit.errors import InputError
@@ -24,6 +25,7 @@ from vlnkit.speaker.networks import SpeakerNetworks
 from vlnkit.speaker.prompts import Prompt, describe_path, hide_label, show_label
 from vlnkit.speaker.scratch import SCRATCH
 from vlnkit.speaker.settings import check_effects, check_ranges
+from vlnkit.tasks import DEFAULT_TASK
 from vlnkit.utils.progress import say
 from vlnkit.utils.reading import PathLike
 from vlnkit.utils.writing import write_json
@@ -32,6 +34,7 @@ from vlnkit.world.target import Target
 
 USUAL_OBJECTS = 10
 SAMPLES_SHOWN = 4
+KEPT_WHOLE = 0.99  # the share of training instructions that the default max_tokens leaves uncut
 PROMPTS_READ, ITEMS_COUNTED = 2000, 10_000  # enough to find the words of prompts, and the common phrases
 
 
@@ -70,7 +73,7 @@ class Speaker(SpeakerNetworks):
         side_views: At each step, show the means of the views to the left, to the right and ahead. Not in the paper.
         storey: Tell the goal's storey, which is worked out from the viewpoints' heights. Not in the paper.
         copy_label: Write the target's label as one mark, so that a small model can say any. Not in the paper.
-        max_tokens: Where instructions are cut.
+        max_tokens: Where instructions are cut. By default ``fit`` takes 64, or as many as 99% of its instructions need.
         instructions_per_path: How many to predict. Validation scores the first.
         beams: The width of beam search. 1 is greedy.
         sample: Draw each token instead of taking the likeliest.
@@ -127,7 +130,7 @@ class Speaker(SpeakerNetworks):
         side_views: bool = False,
         storey: bool = False,
         copy_label: bool = False,
-        max_tokens: int = 64,
+        max_tokens: int | None = None,
         instructions_per_path: int = 1,
         beams: int = 1,
         sample: bool = False,
@@ -150,7 +153,7 @@ class Speaker(SpeakerNetworks):
         return DataNeeds(self.feature_size, describes_items=True)
 
     def study_text(self, items: Sequence[Item], scenes: Scenes) -> None:
-        """Take what is counted from the training items: common phrases, and a vocabulary if one is due.
+        """Take what is counted from the training items: common phrases, and a vocabulary and a length if due.
 
         ``fit`` calls this. It also says how many instructions are too long.
         """
@@ -160,8 +163,11 @@ class Speaker(SpeakerNetworks):
             told = [prompt.text for prompt in self.prompts(items[:: 1 + len(items) // PROMPTS_READ], scenes)]
             self.use_merges(scratch.learn_merges(texts + told, settings.vocabulary_size))
         generator.phrases = common_phrases([item.references for item in items[:: 1 + len(items) // ITEMS_COUNTED]])
-        cut = sum(len(ids) > settings.max_tokens for ids in generator.whole_ids(texts)) if texts else 0
-        if cut and self.global_rank == 0:
+        lengths = np.array([len(ids) for ids in generator.whole_ids(texts)] if texts else [0])
+        if settings.max_tokens is None:
+            needed = int(np.quantile(lengths, KEPT_WHOLE, method="higher"))
+            settings.max_tokens = generator.max_tokens = max(generator.max_tokens, needed)
+        if (cut := (lengths > settings.max_tokens).sum()) and self.global_rank == 0:
             say(f"{cut:,} of {len(texts):,} training instructions are cut at max_tokens={settings.max_tokens}.")
 
     def build_prompt(self, item: Item, scenes: Scenes) -> Prompt:
@@ -190,26 +196,33 @@ class Speaker(SpeakerNetworks):
             self.decoding.changed(**decoding),
             lambda row, text: show_label(text, items[row]) if self.settings.copy_label else text,
         )
-        return [_saying(item, texts) for item, texts in zip(items, written, strict=True)]
+        return [self._spoken(item, texts) for item, texts in zip(items, written, strict=True)]
 
     def describe(
-        self, path: Sequence[str], scenes: Scenes, scan: str, heading: float = 0.0, target: str | None = None
+        self,
+        path: Sequence[str],
+        scenes: Scenes,
+        scan: str,
+        heading: float = 0.0,
+        target: str | None = None,
+        language: str | None = None,
     ) -> str:
-        """Write one instruction for a path of viewpoints that starts at ``heading``. ``target`` is a label."""
+        """Write one instruction for a path of viewpoints that starts at ``heading``.
+
+        ``target`` is a label, and ``language`` one of the training items' tags, if they had any.
+        """
         if not path:
             raise InputError("The path is empty. List its viewpoints from the start to the goal.")
         scenes.view_store.require(scenes.houses[scan])
-        item = Item(
-            "reverie" if target else "r2r",
-            "given",
-            scan,
-            tuple(path),
-            heading,
-            target=Target(name=target) if target else None,
-        )
+        aim = Target(name=target) if target else None
+        item = Item(DEFAULT_TASK, "given", scan, tuple(path), heading, target=aim, language=language)
         return self.speak([item], scenes, instructions_per_path=1)[0].references[0]
 
     def setup(self, stage: str) -> None:
+        if self.datamodule and self.datamodule.parts != [self.datamodule]:
+            raise InputError(
+                "A speaker writes in one task's style. Give it that task's DataModule, not a mix of tasks."
+            )
         super().setup(stage)
         if self.trainer.precision in ("bf16-true", "16-true", "64-true"):
             raise InputError(
@@ -236,7 +249,7 @@ class Speaker(SpeakerNetworks):
             raise InputError(f"{batch.split}: item {silent.id} has no text to score against. Use predict instead.")
         sentences = [item.references[0] for item in self.speak(batch.items, batch.scenes, instructions_per_path=1)]
         references = [item.references for item in batch.items]
-        scores.update(sentences, references)
+        scores.update(sentences, references, [item.scan in self.pre_explored for item in batch.items])
         if sentences and sum(sample["split"] == batch.split for sample in self._samples) < SAMPLES_SHOWN:
             sample = {"id": batch.items[0].id, "generated": sentences[0], "references": references[0]}
             self._samples.append({"split": batch.split} | sample)
@@ -256,7 +269,15 @@ class Speaker(SpeakerNetworks):
     def write_predictions(self, path: PathLike, predictions: list[Description], data: VLNDataModule) -> None:
         """Write the described items as an annotation file, in the order of their split."""
         texts, items = dict(predictions), data.items(data.predict_split)
-        write_items(path, [_saying(item, texts[item.id]) for item in items if item.id in texts])
+        write_items(path, [self._spoken(item, texts[item.id]) for item in items if item.id in texts])
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self.settings.max_tokens is None and (trained := checkpoint["hyper_parameters"]["max_tokens"]):
+            self.settings.max_tokens = self.generator.max_tokens = trained
+
+    def _spoken(self, item: Item, texts: Sequence[str]) -> Item:
+        return replace(_saying(item, texts), pre_explored=item.pre_explored or item.scan in self.pre_explored)
 
     def _as_learnt(self, text: str, item: Item) -> str:
         return hide_label(text, item) if self.settings.copy_label else text
@@ -268,4 +289,4 @@ class Speaker(SpeakerNetworks):
 
 
 def _saying(item: Item, texts: Sequence[str]) -> Item:
-    return replace(item, instructions=tuple(map(Instruction, texts)))
+    return replace(item, instructions=tuple(map(Instruction, texts)), dialogue=())

@@ -27,7 +27,7 @@ class Prompt:
         views: A row of features for each view, ``[views, feature_size]``.
         cues: The sine and cosine of the turn and of the slope at each view (zeros where they are not told), and
             1 for a row that sums up a side or a whole panorama, ``[views, 5]``.
-        text: The target's label and the objects at the goal. It may be empty.
+        text: The language to write in, the target's label and the objects at the goal. It may be empty.
     """
 
     views: np.ndarray
@@ -75,7 +75,8 @@ def describe_path(
     objects = _commonest_objects(item, scenes, range(VIEWS) if goal_panorama else frontal[-1:].tolist(), most_objects)
     label = f" {item.target.name}:" if item.target and item.target.name else ""
     text = label + ",".join(f" {name}" for name in objects)
-    return Prompt(views, cues, _name_storey(item, house) + text if storey else text)
+    language = f" {item.language}" if item.language else ""
+    return Prompt(views, cues, language + (_name_storey(item, house) if storey else "") + text)
 
 
 def hide_label(text: str, item: Item) -> str:

@@ -15,7 +15,9 @@ def check_ranges(settings: Any) -> None:
         raise InputError(f"quantization must be nf4 or null, not {settings.quantization!r}.")
     if settings.lora_rank == 0 and (settings.quantization or settings.base_dtype not in ("auto", "float32")):
         raise InputError("lora_rank=0 trains the whole base, which needs quantization=null and fp32 weights.")
-    if min(settings.lora_rank, settings.most_objects or 0) < 0 or settings.max_tokens < 1:
+    if min(settings.lora_rank, settings.most_objects or 0) < 0 or (
+        settings.max_tokens is not None and settings.max_tokens < 1
+    ):
         raise InputError("lora_rank and most_objects cannot be negative, and max_tokens must be at least 1.")
     if min(settings.scratch_width, settings.scratch_layers) < 1 or settings.scratch_width % scratch.HEAD_WIDTH:
         raise InputError(f"scratch_width must be a multiple of {scratch.HEAD_WIDTH}, and scratch_layers at least 1.")

@@ -1,9 +1,11 @@
 """The three stages of training, and what changes from step to step within them."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from vlnkit.errors import InputError
+from vlnkit.training.optimizing import rate_share
 
 Stage = Literal["generator", "discriminator", "adversarial"]
 
@@ -39,8 +41,8 @@ class Stages:
     def rate(self, step: int, warmup: float, decay: bool, adversarial_factor: float) -> float:
         """Give what multiplies the learning rates. Each stage warms up, and decays, on its own."""
         stage, place, length = self.locate(step)
-        rising = min(1.0, (place + 1) / max(1.0, warmup * length))
-        return rising * (1 - place / length if decay else 1) * (adversarial_factor if stage == "adversarial" else 1)
+        share = rate_share(place, rise=warmup * length, end=length if decay else math.inf)
+        return share * (adversarial_factor if stage == "adversarial" else 1)
 
     def temperature(self, step: int, first: float, last: float) -> float:
         """Give the Gumbel-softmax temperature, which moves geometrically from the stage's first step to its last."""
