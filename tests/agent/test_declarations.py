@@ -84,7 +84,7 @@ def test_the_a2c_example_raises_its_reward_without_the_teacher(demo_root, tmp_pa
     settings = {"local_layers": 0, "dropout": 0.0, "feature_dropout": 0.0, "learning_rate": 0.01, "step_limit": 6}
     agent, rewards = small_agent(demo_root, cls=A2CAgent, gamma=0.0, **CAPTION_STYLE, **settings), []
     note = LambdaCallback(on_train_batch_end=lambda run, *_: rewards.append(run.callback_metrics["train/reward"]))
-    trainer = quiet_trainer(tmp_path, max_steps=80, limit_val_batches=0, callbacks=[note], enable_checkpointing=False)
+    trainer = quiet_trainer(tmp_path, max_steps=60, limit_val_batches=0, callbacks=[note], enable_checkpointing=False)
     trainer.fit(agent, small_data(demo_root, batch_size=18))
-    first, *_, last = torch.stack(rewards).view(8, 10).mean(dim=1)
+    first, *_, last = torch.stack(rewards).view(6, 10).mean(dim=1)
     assert last > first + 0.5

@@ -17,21 +17,22 @@ from vlnkit.data.scenes import Scenes
 from vlnkit.env.map_steps import Steps
 from vlnkit.errors import InputError
 
-SHARED_SETTINGS = ("feature_size", "object_feature_size", "step_limit", "return_to_best_stop", "spl_length")
+WALKING_SETTINGS = ("step_limit", "return_to_best_stop", "spl_length")
 
 
 class Ensemble(Follower):
     """Walks by the mean of its members' probabilities. It validates, tests and predicts, but does not train.
 
     Args:
-        members: Followers that read the same features. Their sizes and classes may differ.
+        members: Followers that read the same features. Their sizes and classes may differ, but not their
+            ``step_limit``, ``return_to_best_stop`` and ``spl_length``.
     """
 
     def __init__(self, members: Sequence[Navigator]) -> None:
         super().__init__()
         if not members or not all(isinstance(member, Navigator) for member in members):
             raise InputError("An ensemble needs at least one member, and all its members must be followers.")
-        for name in SHARED_SETTINGS:
+        for name in ("feature_size", "object_feature_size", *WALKING_SETTINGS):
             values = [member.hparams[name] for member in members]
             if len(set(values)) > 1:
                 raise InputError(f"The members of an ensemble need the same {name}, but they have {values}.")
