@@ -1,8 +1,10 @@
 """Text encoders. Each owns its tokenizer, and turns instructions into states ``[batch, tokens, H]`` and a mask."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,49 +17,113 @@ from vlnkit.agent.speed.cuda_graphs import run_encoder
 from vlnkit.agent.speed.packing import Packing, lengths_to_mask, to_tensor
 from vlnkit.errors import InputError
 from vlnkit.training.dropout import Dropout
-from vlnkit.utils.hugging_face import load_model, load_pretrained
+from vlnkit.utils.hugging_face import (
+    absolute_name,
+    load_model,
+    load_tokenizer,
+    loaded_commit,
+    tokenizer_digest,
+    weights_digest,
+)
 from vlnkit.world.episode import Instruction
 
 BERT = "google-bert/bert-base-uncased"  # the vocabulary of the token ids in annotation files
-BERT_MASK = 103
+BERT_MASK, BERT_DIGEST = 103, "91bbe9b5ae8211c2"
+MOST_TOKENS = 10_000
 
 
 class Vocabulary:
-    """Turns instructions into token ids. The tokenizer is loaded only when a file's own ids will not do."""
+    """Turns instructions into token ids. A file's own ids are used only where it has no text.
 
-    def __init__(self, name: str, longest: int) -> None:
-        self.name, self.longest = name, longest
-        self.is_bert = name in (BERT, BERT.partition("/")[2])
+    Args:
+        name: The tokenizer, by its Hub name or folder. It is loaded when it is first needed.
+        longest: Where instructions are cut. By default they are read whole.
+        revision: Its commit on the Hub.
+        setting: The agent's argument that named it, for messages.
+    """
+
+    def __init__(
+        self, name: str, longest: int | None = None, revision: str | None = None, setting: str = "tokenizer"
+    ) -> None:
+        self.name, self.longest, self.revision, self.setting = name, longest, revision, setting
 
     @cached_property
     def tokenizer(self) -> Any:
         """The Hugging Face tokenizer."""
-        from transformers import AutoTokenizer
+        return load_tokenizer(self.name, self.revision, self.setting)
 
-        return load_pretrained(AutoTokenizer, self.name)
+    @cached_property
+    def digest(self) -> str:
+        """What the vocabulary is known by. BERT's is known without a download."""
+        is_bert = self.name in (BERT, BERT.partition("/")[2]) and not Path(self.name).is_dir()
+        return BERT_DIGEST if is_bert else tokenizer_digest(self.tokenizer)
 
     @property
     def mask_id(self) -> int:
         """The id of [MASK]."""
-        return BERT_MASK if self.is_bert else self.tokenizer.mask_token_id
+        return BERT_MASK if self.digest == BERT_DIGEST else self.tokenizer.mask_token_id
 
     def encode(self, instruction: Instruction) -> tuple[int, ...]:
-        """Give at most ``longest`` ids."""
-        ids = instruction.token_ids if self.is_bert else None
-        if ids is None:
-            text = instruction.text
-            if text is None:
-                text = self._bert.tokenizer.decode(list(instruction.token_ids or ()), skip_special_tokens=True)
-            ids = tuple(self.tokenizer(text, verbose=False)["input_ids"])
-        if len(ids) > self.longest:
+        """Give an instruction's ids, with the tokenizer's special tokens."""
+        text, ids = instruction.text or "", instruction.token_ids
+        if text.strip() or not ids:
+            ids = self._tokenize(text)
+        elif self.digest != BERT_DIGEST:
+            ids = self._tokenize(self._bert.tokenizer.decode(list(ids), skip_special_tokens=True))
+        if self.longest and len(ids) > self.longest:
             warnings.warn(
-                f"Some instructions are cut at max_tokens={self.longest}. Raise it to keep them.", stacklevel=1
+                f"Some instructions are cut at max_tokens={self.longest}. Set it to null to read them whole.",
+                stacklevel=1,
             )
-        return ids[: self.longest]
+            ids = ids[: self.longest]
+        if len(ids) > MOST_TOKENS:
+            raise InputError(f"The instruction {text[:40]!r}... has {len(ids):,} tokens. The limit is {MOST_TOKENS:,}.")
+        return ids
+
+    def windows(self, ids: Sequence[int], size: int) -> list[tuple[int, ...]]:
+        """Split ids evenly into as few parts of at most ``size`` as possible, each with its own special tokens."""
+        if len(ids) <= size:
+            return [tuple(ids)]
+        marked = self.tokenizer("a", return_special_tokens_mask=True)
+        before, after = marked["special_tokens_mask"].index(0), marked["special_tokens_mask"][::-1].index(0)
+        opening, closing = marked["input_ids"][:before], marked["input_ids"][len(marked["input_ids"]) - after :]
+        words = list(ids[before:])
+        if words[len(words) - after :] == closing:  # ids that were cut have none
+            del words[len(words) - after :]
+        parts = np.array_split(words, math.ceil(len(words) / (size - before - after)))
+        return [(*opening, *part.tolist(), *closing) for part in parts]
+
+    def _tokenize(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer(text, verbose=False)["input_ids"])
 
     @cached_property
     def _bert(self) -> "Vocabulary":
-        return Vocabulary(BERT, self.longest)
+        return Vocabulary(BERT)
+
+
+def stock_text_encoder(shape: LayerShape, settings: Any) -> nn.Module:
+    """Make the text encoder that an agent's settings ask for, and record in them exactly what was loaded."""
+    for name in ("text_model", "tokenizer"):
+        settings[name] = settings[name] and absolute_name(settings[name])
+    if settings.max_tokens is not None and settings.max_tokens < 1:
+        raise InputError("max_tokens must be at least 1, or null to read instructions whole.")
+    model, revision = settings.text_model, settings.get("text_model_revision")
+    if model and not settings.tokenizer:
+        vocabulary = Vocabulary(model, settings.max_tokens, revision, "text_model")
+    else:
+        vocabulary = Vocabulary(settings.tokenizer or BERT, settings.max_tokens)
+    if not model:
+        return TextEncoder(shape, settings.text_layers, vocabulary, settings.vocab_size, settings.text_positions)
+    options = (settings.freeze_text_model, settings.text_positions, settings.text_dropout, revision)
+    encoder = PretrainedTextEncoder(shape, settings.text_layers, vocabulary, model, *options)
+    settings.text_model_revision = loaded_commit(model, revision)
+    return encoder
+
+
+def token_positions(mask: np.ndarray, known: int) -> np.ndarray:
+    """Number the real tokens of each row. In a row that is longer than ``known``, neighbours share a position."""
+    rows, places = mask.nonzero()
+    return places * known // np.maximum(mask.sum(axis=1), known)[rows]
 
 
 class TextEncoder(nn.Module):
@@ -85,12 +151,20 @@ class TextEncoder(nn.Module):
             )
         mask = lengths_to_mask(np.array([len(row) for row in rows]))
         packing = Packing.of_mask(mask, device)
-        tokens = self.words(to_tensor(ids, device)) + self.positions(to_tensor(mask.nonzero()[1], device))
+        places = token_positions(mask, self.positions.num_embeddings)
+        tokens = self.words(to_tensor(ids, device)) + self.positions(to_tensor(places, device))
         return run_encoder(self.encoder, packing.pad(self.dropout(self.norm(tokens + self.modality))), packing), mask
 
 
 class PretrainedTextEncoder(nn.Module):
-    """Any Hugging Face encoder, followed by layers of the agent's own. A frozen one reads each instruction once."""
+    """Any Hugging Face encoder, followed by layers of the agent's own. A frozen one reads each instruction once.
+
+    An instruction that is longer than the encoder's positions is read in parts, which those layers see together.
+
+    Attributes:
+        digest: What the encoder's published weights are known by.
+        as_published: Whether it is frozen at those weights, which ``state_dict`` then leaves out.
+    """
 
     def __init__(
         self,
@@ -101,12 +175,19 @@ class PretrainedTextEncoder(nn.Module):
         frozen: bool,
         positions: int,
         state_dropout: float = 0.0,
+        revision: str | None = None,
     ) -> None:
         from transformers import AutoModel
 
         super().__init__()
-        self.vocabulary, self.frozen = vocabulary, frozen
-        model = load_model(AutoModel, name, dtype=torch.float32)
+        self.vocabulary, self.frozen, self.as_published = vocabulary, frozen, frozen
+        self.window = vocabulary.tokenizer.model_max_length  # first, since a tokenizer fails sooner than weights load
+        model = load_model(AutoModel, name, setting="text_model", revision=revision, dtype=torch.float32)
+        self.window = min(self.window, getattr(model.config, "max_position_embeddings", self.window))
+        if len(vocabulary.tokenizer) > model.get_input_embeddings().num_embeddings:
+            raise InputError(f"The tokenizer {vocabulary.name} has more tokens than {name}. Use that model's own.")
+        # Files may lack the pooler, which is then random, and is never used.
+        self.digest = weights_digest(value for key, value in model.named_parameters() if not key.startswith("pooler."))
         self.state_dropout = Dropout(state_dropout)
         self.projection = shape.projection(model.config.hidden_size)
         self.positions = nn.Embedding(positions, shape.width)
@@ -114,7 +195,8 @@ class PretrainedTextEncoder(nn.Module):
         initialise(self)
         self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).requires_grad_(not frozen)
         self.states = FrozenStates()
-        self.register_load_state_dict_post_hook(_forget_states)
+        self.register_state_dict_post_hook(_leave_out_published)
+        self.register_load_state_dict_pre_hook(_before_loading)
         self.train()
 
     def train(self, mode: bool = True) -> Self:
@@ -133,17 +215,19 @@ class PretrainedTextEncoder(nn.Module):
         packing = Packing.of_mask(mask, device)
         with torch.autocast(device.type, enabled=False):  # too small a product to compile for each count of tokens
             tokens = self.projection(self.state_dropout(states.float()))
-        tokens = tokens + self.positions(to_tensor(mask.nonzero()[1], device))
+        tokens = tokens + self.positions(to_tensor(token_positions(mask, self.positions.num_embeddings), device))
         return run_encoder(self.encoder, packing.pad(self.dropout(tokens)), packing), mask
 
     def _read(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         """Give the Hugging Face model's states, packed, and each instruction's length."""
-        device, rows = self.positions.weight.device, [self.vocabulary.encode(each) for each in instructions]
-        lengths = np.array([len(row) for row in rows])
-        mask = lengths_to_mask(lengths)
+        device, vocabulary = self.positions.weight.device, self.vocabulary
+        parts = [vocabulary.windows(vocabulary.encode(each), self.window) for each in instructions]
+        rows = [row for windows in parts for row in windows]
+        mask = lengths_to_mask(np.array([len(row) for row in rows]))
         packing = Packing.of_mask(mask, device)
         ids = packing.pad(to_tensor(np.concatenate(rows), device))
-        return packing.pack(self.model(input_ids=ids, attention_mask=to_tensor(mask, device))[0]), lengths
+        states = packing.pack(self.model(input_ids=ids, attention_mask=to_tensor(mask, device))[0])
+        return states, np.array([sum(map(len, windows)) for windows in parts])
 
     @torch.no_grad()
     def _read_frozen(self, instructions: Sequence[Instruction]) -> list[np.ndarray]:
@@ -151,5 +235,18 @@ class PretrainedTextEncoder(nn.Module):
         return np.split(states.half().cpu().numpy(), lengths.cumsum()[:-1])
 
 
-def _forget_states(encoder: PretrainedTextEncoder, _: Any) -> None:
+def _leave_out_published(encoder: PretrainedTextEncoder, state: dict[str, Tensor], prefix: str, _: Any) -> None:
+    if encoder.as_published:
+        for key in [key for key in state if key.startswith(f"{prefix}model.")]:
+            del state[key]
+
+
+def _before_loading(encoder: PretrainedTextEncoder, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Accept weights without the published ones. Once others replace those, they must be stored again."""
     encoder.states.forget()
+    if not encoder.as_published:
+        return
+    for key, own in encoder.model.state_dict(prefix=f"{prefix}model.").items():
+        given = state.setdefault(key, own)
+        if given is not own and ".pooler." not in key and not given.to(own.device).equal(own):
+            encoder.as_published = False

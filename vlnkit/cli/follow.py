@@ -5,28 +5,31 @@ import math
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vlnkit import viz
+from vlnkit.cli.options import add_overwrite_option
+from vlnkit.cli.trained import model_parser, open_model, parse_with_settings
 from vlnkit.errors import InputError, some
-from vlnkit.files.root import DataRoot
+from vlnkit.tasks import get_task, task_names
+from vlnkit.utils.outputs import check_output, remember_output
 from vlnkit.utils.progress import say
 from vlnkit.utils.writing import atomic
 from vlnkit.world.house import House, Houses
 
 if TYPE_CHECKING:
     from vlnkit.agent.navigator import Navigator
-    from vlnkit.data.scenes import Scenes
+    from vlnkit.data.base import VLNDataModule
+    from vlnkit.training.saved import Saved
 
 LABEL = re.compile(r"(?![0-9a-f]{12}).{1,20}")  # hexadecimal ids and long names would cover the map
 FORMATS = (".svg", ".png", ".pdf")
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="vlnkit follow", description=__doc__)
-    parser.add_argument("checkpoint", type=Path, help="a follower's checkpoint")
+    parser = model_parser("follow", __doc__, "follower")
     parser.add_argument("instruction", help="what to do, in quotes")
     parser.add_argument("--start", required=True, metavar="VIEWPOINT", help="where to begin")
     parser.add_argument("--heading", type=float, default=0.0, metavar="DEGREES", help="clockwise from +y (default: 0)")
@@ -35,19 +38,18 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--view-features", metavar="STORE", help="default: the name used in training")
     parser.add_argument("--object-features", metavar="STORE", help="likewise, for an agent that chooses objects")
     parser.add_argument("--out", type=Path, default=Path("route.svg"), metavar="FILE", help="default: %(default)s")
-    options = parser.parse_args(arguments)
+    add_overwrite_option(parser)
+    options = parse_with_settings(parser, arguments)
     if not math.isfinite(options.heading) or options.out.suffix.lower() not in FORMATS or options.out.is_dir():
         parser.error("--heading must be a number, and --out an .svg, .png or .pdf file")
+    check_output(options.out, options.overwrite, inputs=[options.checkpoint], command="follow")
 
     from vlnkit.agent.navigator import Navigator
-    from vlnkit.cli.trained import load_trained
+    from vlnkit.utils.precision import default_device
 
-    agent, _, data = load_trained(options.checkpoint, Navigator)
-    data |= {key: value for key in ("root", "view_features", "object_features") if (value := getattr(options, key))}
-    if needed := [f"--{key.replace('_', '-')}" for key in ("root", "view_features") if not data.get(key)]:
-        raise InputError(f"{options.checkpoint} does not say where its data is. Give {' and '.join(needed)}.")
-    house = _house(DataRoot(data["root"]).houses, options.house, options.start)
-    scenes = _scenes(agent, data)
+    saved, agent = open_model(options, Navigator)
+    data = _data(saved, agent.to(default_device()), options)
+    house, scenes = _house(data.files.houses, options.house, options.start), data.scenes_for(agent)
     walk = agent.follow(options.instruction, scenes, house.name, options.start, math.radians(options.heading))
 
     print(" -> ".join(walk.viewpoints))
@@ -61,6 +63,7 @@ def main(arguments: list[str]) -> None:
     )
     with atomic(options.out) as staged:
         figure.savefig(staged, dpi=200)
+    remember_output(options.out, "follow")
     say(f"Drew the route in {options.out}.")
 
 
@@ -75,11 +78,12 @@ def _house(houses: Houses, name: str | None, start: str) -> House:
     return found[0]
 
 
-def _scenes(agent: "Navigator", settings: dict[str, Any]) -> "Scenes":
-    from vlnkit.data.modules import REVERIEDataModule
-
-    names = ["root", "view_features", "feature_size", "caption_encoder"]
-    if agent.object_feature_size:
-        names += ["object_features", "object_feature_size"]
-    # It reads no annotations here, and so serves every task.
-    return REVERIEDataModule(**{name: settings[name] for name in names if name in settings}).scenes_for(agent)
+def _data(saved: "Saved", agent: "Navigator", options: argparse.Namespace) -> "VLNDataModule":
+    given = {key: value for key in ("root", "view_features", "object_features") if (value := getattr(options, key))}
+    # No annotations are read, so any task will do that has objects if the agent chooses them.
+    task = next(name for name in task_names() if get_task(name).chooses_objects == bool(agent.object_feature_size))
+    data_class, arguments = saved.data_arguments(given | options.data_settings, options.data, task)
+    if not (saved.stamp.data or "view_features" in arguments):
+        raise InputError(f"{saved.name} does not say where its data is. Give --view-features.")
+    arguments.pop("object_lists", None)  # only training reads them
+    return data_class(**arguments)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from vlnkit.cli.main import OTHER_COMMANDS
+from vlnkit.cli.options import add_overwrite_option
 from vlnkit.utils.outputs import check_output
 from vlnkit.utils.progress import say
 
@@ -14,8 +15,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("file", type=Path, help="A fine-tuned or pretraining checkpoint.")
     parser.add_argument("--out", type=Path, required=True, help="The checkpoint to write.")
     parser.add_argument("--num-heads", "--num_heads", type=int, help="By default the hidden size / 64.")
+    add_overwrite_option(parser)
     options = parser.parse_args(arguments)
-    check_output(options.out)
+    check_output(options.out, options.overwrite, inputs=[options.file])
 
     from vlnkit.agent.wpcl import WPCLAgent
 

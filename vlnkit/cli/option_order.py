@@ -6,27 +6,26 @@ import re
 from pathlib import Path
 from typing import Any
 
-import vlnkit
 from vlnkit.agent.pretraining import WPCLPretrainer
 from vlnkit.agent.weights.duet_names import duet_settings, duet_state
+from vlnkit.cli.trained import add_trust_option, usual_data
 from vlnkit.errors import InputError
 from vlnkit.recipes import Options, load_recipe, merge
-from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
+from vlnkit.training.checkpoints import read_weights
 from vlnkit.training.module import VLNModule
-from vlnkit.utils.class_paths import find_class
+from vlnkit.training.saved import Saved
+from vlnkit.training.trust import is_harmless, refusal
+from vlnkit.utils.class_paths import find_class, full_name, own_name
 
 CLASS_NAME = re.compile(r"(\w+\.)*\w+(?<!\.yaml)(?<!\.yml)(?<!\.json)")
 
 
 def layered_arguments(command: str, arguments: list[str]) -> list[str]:
-    """Rewrite a command line so that LightningCLI, which reads from left to right, meets the options in order."""
-    parser = argparse.ArgumentParser(prog=f"vlnkit {command}", add_help=False, allow_abbrev=False)
-    parser.add_argument("-c", "--config", action="append", default=[])
-    parser.add_argument("--model")
-    parser.add_argument("--ckpt_path", default=argparse.SUPPRESS)
-    parser.add_argument("--init_from", default=argparse.SUPPRESS)
-    known, flags = parser.parse_known_args(arguments)
+    """Rewrite a command line so that LightningCLI, which reads from left to right, meets the options in order.
 
+    LightningCLI imports each class that it meets, so a checkpoint's options are checked before it sees any.
+    """
+    known, flags = _parser(command).parse_known_args(arguments)
     recipe: Options = {}
     for name in known.config:
         recipe = merge(recipe, load_recipe(name))
@@ -34,72 +33,129 @@ def layered_arguments(command: str, arguments: list[str]) -> list[str]:
         recipe.pop("init_from", None)  # where training starts from is not what the user wants scored
     for key in vars(known).keys() & {"ckpt_path", "init_from"}:
         recipe[key] = None if getattr(known, key) == "null" else getattr(known, key)
+    if recipe.get("ckpt_path") is not None and vars(known).get("init_from", "null") != "null":
+        raise InputError("--ckpt_path and --init_from both name weights. Give only one of them.")
     if known.model and CLASS_NAME.fullmatch(known.model):
         recipe = merge(recipe, {"model": {"class_path": known.model}})
     elif known.model:
         flags = ["--model", known.model, *flags]
-    if (name := recipe.get("model", {}).get("class_path")) in dir(vlnkit):
-        recipe["model"]["class_path"] = f"vlnkit.{name}"
+    if isinstance(name := _class_path(recipe, "model"), str):
+        recipe["model"]["class_path"] = full_name(name)
+    if known.data:
+        flags = ["--data", full_name(known.data) if CLASS_NAME.fullmatch(known.data) else known.data, *flags]
 
     lowest: Options = {}
     if recipe.get("ckpt_path") is not None:
-        lowest = _checkpoint_options(str(recipe["ckpt_path"]), command, recipe)
+        lowest = _checkpoint_options(str(recipe["ckpt_path"]), command, recipe, known, flags)
         recipe = merge(recipe, {"init_from": None, "model": {"class_path": lowest["model"]["class_path"]}})
     elif recipe.get("init_from") is not None:
-        recipe = merge(_architecture(str(recipe["init_from"]), _model_class(recipe)), recipe)
+        source = str(recipe["init_from"])
+        saved = Saved.find(source, _kind(recipe), trust=known.trust)
+        if saved and not (known.model or _class_path(recipe, "model")):  # nothing else says what to train
+            lowest = _stored_options(saved, recipe, known)
+        else:
+            recipe = merge(_architecture(source, saved, recipe), recipe)
     elif command != "fit" and not any(flag == "-h" or "help" in flag or "print_config" in flag for flag in flags):
         raise InputError("There are no weights to run. Give --ckpt_path FILE.")
-    if command == "fit" and known.config and not lowest:
-        lowest = {"trainer": {"default_root_dir": str(Path("runs", Path(known.config[-1]).stem))}}
+    if command == "fit" and known.config and recipe.get("ckpt_path") is None:
+        lowest["trainer"] = {"default_root_dir": str(Path("runs", Path(known.config[-1]).stem))}
     return [
         f"--config={json.dumps(layer, default=str, ensure_ascii=False)}" for layer in (lowest, recipe) if layer
     ] + flags
 
 
-def _checkpoint_options(path: str, command: str, recipe: Options) -> Options:
-    checkpoint, asked = read_weights(path), _model_class(recipe)
-    if STAMP in checkpoint:
-        stamp, settings = checkpoint[STAMP], checkpoint["hyper_parameters"]
-        check_stamp(checkpoint, asked.kind if asked else stamp["kind"], path)
+def _parser(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"vlnkit {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("-c", "--config", action="append", default=[])
+    parser.add_argument("--model", "--model.class_path")
+    parser.add_argument("--data", "--data.class_path")
+    parser.add_argument("--ckpt_path", default=argparse.SUPPRESS)
+    parser.add_argument("--init_from", default=argparse.SUPPRESS)
+    add_trust_option(parser)
+    return parser
+
+
+def _checkpoint_options(path: str, command: str, recipe: Options, known: Any, flags: list[str]) -> Options:
+    no_run = InputError(f"{path} holds no such run to resume. To start from its weights, use --init_from.")
+    saved = Saved.find(path, _kind(recipe), trust=known.trust)
+    if saved is None and Path(path).expanduser().is_file():
+        settings = duet_settings(read_weights(path), path)
+        if command == "fit":
+            raise no_run
+        model = {"class_path": _class_path(recipe, "model") or "vlnkit.WPCLAgent", "init_args": settings}
+        if known.data or _data_named(recipe, known):
+            return {"model": model}
+        return {"model": model, "data": usual_data("follower", settings, path)}
+    saved = saved or Saved.open(path)  # which says what is wrong
+    options, recorded = _stored_options(saved, recipe, known), saved.stamp.options
+    if not isinstance(trainer := recorded.get("trainer", {}), dict):
+        raise InputError(f"{path} is damaged: its Trainer's options are {trainer!r}.")
+    if command != "fit":
+        return options | {"trainer": {"precision": trainer.get("precision")}}
+
+    writer = find_class(own_name(saved.stamp.class_path) or options["model"]["class_path"], VLNModule)
+    asked = _model_class(recipe)
+    other_stage = writer and asked and issubclass(writer, WPCLPretrainer) != issubclass(asked, WPCLPretrainer)
+    if other_stage or not saved.checkpoint.get("optimizer_states"):
+        raise no_run
+    replaced = {*recipe.get("trainer", {}), *(flag.partition("=")[0].removeprefix("--trainer.") for flag in flags)}
+    risky = [] if saved.trust else [key for key, value in trainer.items() if not is_harmless(key, value)]
+    for key in risky:
+        if key not in replaced:
+            raise refusal(path, f"trainer.{key} = {trainer[key]}", f"give --trainer.{key} yourself")
+    options["trainer"] = {key: value for key, value in trainer.items() if key not in risky}
+    options["trainer"]["default_root_dir"] = str(Path(path).parent)
+    return options | {key: recorded[key] for key in ("seed_everything",) if isinstance(recorded.get(key), int)}
+
+
+def _stored_options(saved: Saved, recipe: Options, known: Any) -> Options:
+    """Give the sections of the model and of its data."""
+    asked, named = _model_class(recipe), _class_path(recipe, "model")
+    if known.model and named and not (saved.trust or own_name(saved.stamp.class_path)):
+        name = named
     else:
-        stamp, settings = {"kind": "follower", "class_path": "vlnkit.WPCLAgent"}, duet_settings(checkpoint, path)
-    model = {"class_path": stamp["class_path"], "init_args": dict(settings)}
-    writer = _model_class({"model": model})
-    if writer is None and asked is None:
-        raise InputError(f"{path} holds a {stamp['class_path']}, which cannot be imported. Name it with --model.")
-    # A recipe for the base class must not undo a subclass's overrides.
-    if asked and not (writer and issubclass(writer, asked)):
-        model["class_path"] = recipe["model"]["class_path"]
-    options = stamp.get("options", {}) | {"model": model}
-
-    if command == "fit":
-        other_stage = writer and asked and issubclass(writer, WPCLPretrainer) != issubclass(asked, WPCLPretrainer)
-        if other_stage or not checkpoint.get("optimizer_states"):
-            raise InputError(f"{path} holds no such run to resume. To start from its weights, use --init_from.")
-        return merge(options, {"trainer": {"default_root_dir": str(Path(path).parent)}})
-    options["trainer"] = {"precision": options.get("trainer", {}).get("precision")}
-    if "data" not in options and "data" not in recipe and stamp["kind"] == "follower":
-        options["data"] = load_recipe(f"{_duet_task(settings)}-duet")["data"]
-    return options
+        name = saved.class_name(named)
+        writer = find_class(name, VLNModule)
+        if writer is None and asked is None:
+            raise InputError(f"{saved.name} holds a {name}, which cannot be imported. Name its class with --model.")
+        if asked and not (writer and issubclass(writer, asked)):  # a base class's recipe must not undo a subclass
+            name = named
+    options = {"model": {"class_path": name, "init_args": saved.settings}}
+    data_named = _data_named(recipe, known)
+    if saved.stamp.data:
+        return options | {"data": saved.data_options(data_named)}
+    if data_named or known.data:
+        return options
+    return options | {"data": usual_data(saved.stamp.kind, saved.settings, saved.name)}
 
 
-def _architecture(source: str, asked: type[VLNModule] | None) -> Options:
-    """Give the settings that a model needs for a file's weights to fit. A folder or a Hub name gives none."""
-    if asked is None or not Path(source).expanduser().is_file():
+def _architecture(source: str, saved: Saved | None, recipe: Options) -> Options:
+    """Give the settings that a model needs for some weights to fit. BERT and LXMERT give none."""
+    asked, settings = _model_class(recipe), {}
+    if asked is None:
         return {}
-    checkpoint, settings = read_weights(source), {}
-    if STAMP in checkpoint:
-        check_stamp(checkpoint, asked.kind, source)
-        settings = checkpoint["hyper_parameters"]
-    elif duet_state(checkpoint):
+    if saved:
+        settings = saved.settings
+    elif Path(source).expanduser().is_file() and duet_state(checkpoint := read_weights(source)):
         settings = duet_settings(checkpoint, source)
-    return {"model": {"init_args": {name: settings[name] for name in asked.architecture if name in settings}}}
+    given = recipe["model"].get("init_args", {})
+    # A revision belongs to the pretrained model that it was stored with.
+    stale = [f"{name}_revision" for name, value in given.items() if settings.get(name, value) != value]
+    taken = [name for name in asked.architecture if name in settings and name not in stale]
+    return {"model": {"init_args": {name: settings[name] for name in taken}}}
 
 
-def _model_class(options: Options) -> type[VLNModule] | None:
-    return find_class(options.get("model", {}).get("class_path"), VLNModule)  # the parser says what is wrong
+def _class_path(options: Options, section: str) -> Any:
+    return options.get(section, {}).get("class_path")
 
 
-def _duet_task(settings: dict[str, Any]) -> str:
-    objects = settings.get("object_feature_size", 0)
-    return "r2r" if not objects else "reverie" if objects == settings["feature_size"] else "soon"
+def _data_named(recipe: Options, known: Any) -> str | None:
+    return known.data if known.data and CLASS_NAME.fullmatch(known.data) else _class_path(recipe, "data")
+
+
+def _model_class(recipe: Options) -> type[VLNModule] | None:
+    return find_class(_class_path(recipe, "model"), VLNModule)  # the parser says what is wrong
+
+
+def _kind(recipe: Options) -> str | None:
+    return getattr(_model_class(recipe), "kind", None)

@@ -1,29 +1,83 @@
-"""Rebuild what a checkpoint holds: its module, of whatever class, and the data that it was trained on."""
+"""The options with which a plain command opens a stored model and its data, spelt as ``validate`` spells them."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+import argparse
+import re
+from typing import TYPE_CHECKING, Any
 
-from vlnkit.data.modules import VLNDataModule
-from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
-from vlnkit.training.module import VLNModule
-from vlnkit.utils.class_paths import find_class, require_class
-from vlnkit.utils.precision import default_device
-from vlnkit.utils.reading import PathLike
+import yaml
 
-Module = TypeVar("Module", bound=VLNModule)
+from vlnkit.errors import InputError
+from vlnkit.recipes import Options, load_recipe
+from vlnkit.utils.yaml_files import parse_value
 
+if TYPE_CHECKING:
+    from vlnkit.training.saved import Saved
+    from vlnkit.training.stored import StoredModule
 
-class Trained(NamedTuple, Generic[Module]):
-    """A checkpoint's module, and its run's DataModule: None and no settings unless the command line trained it."""
-
-    module: Module
-    data_class: type[VLNDataModule] | None
-    data_settings: dict[str, Any]
+SETTING = re.compile(r"--(model|data)\.(\w+)(?:=(.*))?", re.DOTALL)
+# The widths of the object features that DUET and ScaleVLN publish, and the recipe that reads each.
+RECIPES_BY_OBJECT_WIDTH = {0: "r2r-duet", 768: "reverie-duet", 2048: "soon-duet"}
 
 
-def load_trained(path: PathLike, base: type[Module]) -> Trained[Module]:
-    """Load a checkpoint of ``base`` or of any subclass, on the default device and in eval mode."""
-    checkpoint = read_weights(path)
-    check_stamp(checkpoint, base.kind, path)
-    name, data = checkpoint[STAMP]["class_path"], checkpoint[STAMP].get("options", {}).get("data", {})
-    module = require_class(name, base, path).load_from_checkpoint(path, map_location=default_device()).eval()
-    return Trained(module, find_class(data.get("class_path"), VLNDataModule), dict(data.get("init_args", {})))
+def add_trust_option(parser: Any) -> None:
+    """Add the option with which every command lets a stored model name classes that are not vlnkit's."""
+    parser.add_argument("--trust", action="store_true", help="let the checkpoint import any class that it names")
+
+
+def model_parser(command: str, description: str | None, kind: str) -> argparse.ArgumentParser:
+    """Make a parser for a command that opens one stored model. Read it with ``parse_with_settings``."""
+    epilog = "--model.NAME VALUE and --data.NAME VALUE replace a stored setting, such as a folder that has moved."
+    parser = argparse.ArgumentParser(f"vlnkit {command}", description=description, epilog=epilog)
+    parser.add_argument("checkpoint", help=f"a {kind}'s checkpoint, model folder or Hub name")
+    parser.add_argument("--model", metavar="CLASS", help="the model's class, where it is not vlnkit's")
+    parser.add_argument("--data", metavar="CLASS", help="the same for its DataModule")
+    add_trust_option(parser)
+    return parser
+
+
+def parse_with_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    """Parse a command line, and gather its dotted options as ``model_settings`` and ``data_settings``."""
+    settings: dict[str, Options] = {"model": {}, "data": {}}
+    others, words = [], iter(arguments)
+    for word in words:
+        if not (found := SETTING.fullmatch(word)):
+            others.append(word)
+        elif (value := next(words, None) if found[3] is None else found[3]) is None:
+            parser.error(f"{word} needs a value")
+        else:
+            try:
+                settings[found[1]][found[2]] = value if found[2] == "root" else parse_value(value)
+            except yaml.YAMLError:
+                parser.error(f"{word} cannot be {value!r}")
+    return parser.parse_args(
+        others, argparse.Namespace(model_settings=settings["model"], data_settings=settings["data"])
+    )
+
+
+def open_model(options: argparse.Namespace, base: "type[StoredModule]") -> tuple["Saved", Any]:
+    """Open what the options name, and build its module in eval mode."""
+    from vlnkit.training.saved import Saved
+
+    saved = Saved.open(options.checkpoint, getattr(base, "kind", None), trust=options.trust)
+    return saved, saved.module_class(base, options.model).restore(saved, options.model_settings).eval()
+
+
+def load_trained(path: Any, base: Any) -> Any:
+    from vlnkit.training.saved import Saved
+
+    saved = Saved.open(path)
+    return saved.module_class(base).restore(saved, {}).eval(), *saved.data_arguments({})
+
+
+def usual_data(kind: str, settings: Options, source: object) -> Options:
+    """Give DUET's data for a follower that does not say what it was trained on, going by its object features."""
+    width = settings.get("object_feature_size", 0)
+    # REVERIE's objects usually share the views' backbone. ResNet's 2048 would fit SOON's objects just as well.
+    if width and width == settings.get("feature_size"):
+        width = None if width == 2048 else 768
+    if kind != "follower" or width not in RECIPES_BY_OBJECT_WIDTH:
+        raise InputError(
+            f"{source} does not say what its task is. Name its DataModule, as in --data R2RDataModule, with "
+            "--data.view_features FILE."
+        )
+    return load_recipe(RECIPES_BY_OBJECT_WIDTH[width])["data"]

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.utils.hub import cached_file, extract_commit_hash
+from transformers import AutoModelForCausalLM
 
 from vlnkit.errors import InputError
-from vlnkit.utils.hugging_face import load_model, load_nf4_model, load_pretrained
+from vlnkit.utils import hugging_face
+from vlnkit.utils.hugging_face import load_model, load_nf4_model
 from vlnkit.utils.precision import default_device, fastest_dtype
 
 Quantization = Literal["nf4"] | None
@@ -33,17 +33,17 @@ def memory_advice() -> Iterator[None]:
         ) from error
 
 
-def load_tokenizer(name: str, revision: str | None = None) -> Any:
+def load_tokenizer(name: str, revision: str | None = None, setting: str | None = None) -> Any:
     """Load a model's tokenizer, which must be able to end a sentence."""
-    tokenizer = load_pretrained(AutoTokenizer, name, revision=revision)
+    tokenizer = hugging_face.load_tokenizer(name, revision, setting)
     if tokenizer.eos_token_id is None:
         raise InputError(f"The tokenizer of {name} has no end-of-sequence token. Choose a causal language model.")
     return tokenizer
 
 
-def loaded_commit(name: str, revision: str | None) -> str | None:
-    """Give the Hub commit at which a model has just been loaded. A folder has none."""
-    return extract_commit_hash(cached_file(name, "config.json", revision=revision, local_files_only=True), None)
+def local_rank() -> int:
+    """Give this process's number on its machine, as Lightning and torchrun set it, or else as srun does."""
+    return int(os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or 0)
 
 
 @memory_advice()
@@ -54,7 +54,7 @@ def load_base(name: str, revision: str | None, quantization: Quantization, dtype
         return load_model(AutoModelForCausalLM, name, revision=revision, dtype=stored)
     device = default_device()
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        device = torch.device("cuda", local_rank() % torch.cuda.device_count())
     stored = fastest_dtype(device) if dtype == "auto" else getattr(torch, dtype)
     model = load_nf4_model(AutoModelForCausalLM, name, device, stored, revision=revision)
     for layer in model.modules():

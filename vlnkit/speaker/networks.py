@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor
 
@@ -11,10 +11,18 @@ from vlnkit.speaker import bases, pretrained, scratch
 from vlnkit.speaker.generator import Generator
 from vlnkit.speaker.reader import PathReader
 from vlnkit.speaker.scratch import SCRATCH
-from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
+from vlnkit.training import provenance
+from vlnkit.training.checkpoints import STAMP, Stamp
 from vlnkit.training.module import VLNModule
+from vlnkit.training.saved import Saved
+from vlnkit.training.stored import ONLY_RUNNING
+from vlnkit.utils.hugging_face import absolute_name, loaded_commit, tokenizer_digest, weights_digest
 from vlnkit.utils.progress import say
 from vlnkit.utils.reading import PathLike
+
+PROMPT_SETTINGS = (
+    *("most_objects", "turns", "cue_gain", "face_target", "goal_panorama", "side_views", "storey", "copy_label"),
+)
 
 
 class SpeakerNetworks(VLNModule):
@@ -22,6 +30,11 @@ class SpeakerNetworks(VLNModule):
 
     kind = "speaker"
     generator: Generator
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._digests: dict[str, str] = {}  # of the bases and tokenizers that have been loaded
+        self._awaited: dict[str, str] = {}  # those that a stored discriminator needs, until it is built
 
     @property
     def settings(self) -> Any:
@@ -31,6 +44,9 @@ class SpeakerNetworks(VLNModule):
     def build_generator(self) -> Generator:
         """Load the generator's base and give it adapters, or build it from scratch."""
         settings = self.settings
+        trains_discriminator = settings.get("discriminator_steps") or settings.get("adversarial_steps")
+        if trains_discriminator and settings.discriminator != SCRATCH and not ONLY_RUNNING.get():
+            self.base_tokenizer("discriminator")  # a tokenizer that fails should do so before minutes of quantising
         if settings.generator == SCRATCH:
             model = self.small_llama(settings.vocabulary_size)
             tokenizer = scratch.build_tokenizer(settings.merges or [])
@@ -53,17 +69,24 @@ class SpeakerNetworks(VLNModule):
 
     def base_name(self, network: str) -> str:
         """Give the name of a network's base. A folder's is made absolute, so that checkpoints load from anywhere."""
-        if self.settings[network] != SCRATCH and (folder := Path(self.settings[network]).expanduser()).is_dir():
-            self.settings[network] = str(folder.resolve())
+        if self.settings[network] != SCRATCH:
+            self.settings[network] = absolute_name(self.settings[network])
         return self.settings[network]
+
+    def base_tokenizer(self, network: str) -> Any:
+        """Load the tokenizer of a network's base."""
+        return bases.load_tokenizer(self.base_name(network), self.settings[f"{network}_revision"], network)
 
     def load_base(self, network: str) -> tuple[Any, Any]:
         """Load the model and tokenizer that the settings name for a network, and record exactly which they were."""
-        settings = self.settings
-        name, revision = self.base_name(network), settings[f"{network}_revision"]
-        tokenizer = bases.load_tokenizer(name, revision)
+        settings, tokenizer = self.settings, self.base_tokenizer(network)
+        name, revision = settings[network], settings[f"{network}_revision"]
         base = bases.load_base(name, revision, settings.quantization, settings.base_dtype)
-        settings[f"{network}_revision"] = bases.loaded_commit(name, revision)
+        settings[f"{network}_revision"] = loaded_commit(name, revision)
+        self._digests[f"{network}'s tokenizer"] = tokenizer_digest(tokenizer)
+        if settings.lora_rank:  # the word embeddings are never quantised
+            self._digests[network] = weights_digest([base.get_input_embeddings().weight])
+        self.check_contents(self._awaited)
         return base, tokenizer
 
     def adapt(self, base: Any) -> Any:
@@ -90,13 +113,37 @@ class SpeakerNetworks(VLNModule):
         super().on_save_checkpoint(checkpoint)
         checkpoint[STAMP]["phrases"] = self.generator.phrases
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.check_base("generator", checkpoint["hyper_parameters"])
-        self.generator.phrases = checkpoint[STAMP].get("phrases", {})
+    @property
+    def inputs_read(self) -> tuple[str, ...]:
+        return (provenance.VIEWS,) if self.settings.most_objects == 0 else (provenance.VIEWS, provenance.LISTS)
+
+    @property
+    def frozen_models(self) -> tuple[str, ...]:
+        return ("generator",) if pretrained.is_adapted(self.settings) else ()
+
+    def contents(self) -> dict[str, str]:
+        return self._awaited | self._digests
+
+    def binding_settings(self, settings: Mapping[str, Any], fine_tuning: bool) -> dict[str, Any]:
+        return {} if fine_tuning else {name: settings.get(name) for name in PROMPT_SETTINGS}
+
+    def inherit(
+        self, stamp: Stamp, settings: Mapping[str, Any], fine_tuning: bool = False, new_features: bool = False
+    ) -> None:
+        self.check_base("generator", settings)
+        self.check_contents(_of_generator(stamp.contents))  # also for new features
+        super().inherit(stamp, settings, fine_tuning, new_features)
+        self._awaited = {key: value for key, value in stamp.contents.items() if key.startswith("discriminator")}
+        self.generator.phrases = stamp.phrases
+
+    def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
+        pretrained.write_generator(folder, self.generator, settings)
+
+    def read_files(self, folder: Path, settings: Mapping[str, Any]) -> dict[str, Tensor]:
+        return {f"generator.{name}": tensor for name, tensor in pretrained.read_generator(folder, settings).items()}
 
     def check_base(self, network: str, stored: Mapping[str, Any]) -> None:
-        """Refuse weights that were trained on another base. A folder is taken for a copy of the right one."""
+        """Refuse weights that were trained on another base. A folder is known by its contents instead."""
         name, revision = self.settings[network], self.settings[f"{network}_revision"]
         was, was_at = stored[network], stored[f"{network}_revision"]
         if was_at and not Path(name).is_dir() and revision != was_at:
@@ -115,23 +162,16 @@ class SpeakerNetworks(VLNModule):
                 raise InputError(f"The checkpoint was trained with {setting}={stored[setting]}. Set it so here too.")
 
     def load_weights(self, path: PathLike, complete: bool = False, new_features: bool = False) -> None:
-        """Start from a checkpoint, or from a folder that ``save_pretrained`` wrote. Its generator must be whole."""
-        if (folder := Path(path).expanduser()).is_dir():
-            card = pretrained.read_card(folder)
-            stored, features, phrases = card.settings, card.features, card.phrases
-            state = {f"generator.{name}": tensor for name, tensor in pretrained.read_generator(folder).items()}
-        else:
-            checkpoint = read_weights(path)
-            check_stamp(checkpoint, self.kind, path)
-            stored, features = checkpoint["hyper_parameters"], checkpoint[STAMP].get("features", {})
-            state, phrases = checkpoint["state_dict"], checkpoint[STAMP].get("phrases", {})
-        self.check_base("generator", stored)
+        """Start from a checkpoint, a model folder or a Hub name. Its generator must be whole."""
+        saved = Saved.open(path, self.kind)
+        stamp, stored, state = saved.stamp, saved.checkpoint["hyper_parameters"], self.stored_weights(saved)
+        if "discriminator" not in self.settings or stored.get("discriminator") != self.base_name("discriminator"):
+            stamp.contents = _of_generator(stamp.contents)  # a discriminator on another base is left behind
+        self.inherit(stamp, stored, not complete, new_features)
         if resized := new_features and stored["feature_size"] != self.feature_size:
             state = {name: tensor for name, tensor in state.items() if name.startswith("generator.")}
             state |= self.generator.projection.features.state_dict(prefix="generator.projection.features.")
         loaded = self.take_weights(state, stored)
-        self.generator.phrases = phrases
-        self.trained_on = {} if new_features else features
         say(f"Loaded {loaded} from {path}." + (" Its layer for the view features starts anew." if resized else ""))
 
     def take_weights(self, state: Mapping[str, Tensor], stored: Mapping[str, Any]) -> str:
@@ -139,15 +179,6 @@ class SpeakerNetworks(VLNModule):
         self.load_state_dict(state)
         return "the generator"
 
-    def save_pretrained(self, folder: PathLike) -> None:
-        """Write the generator alone, as a PEFT adapter with its projection, into a new folder."""
-        settings = {name: value for name, value in self.settings.items() if not name.startswith("_")}
-        pretrained.write_folder(folder, self.generator, settings, self.trained_on)
 
-    @classmethod
-    def from_pretrained(cls, name: PathLike, revision: str | None = None, **settings: Any) -> Self:
-        """Load what ``save_pretrained`` wrote, from a folder or the Hub. ``settings`` replace the stored ones."""
-        folder = pretrained.find_folder(name, revision)
-        speaker = cls(**pretrained.read_card(folder).settings | settings)
-        speaker.load_weights(folder)
-        return speaker.eval()
+def _of_generator(contents: Mapping[str, str]) -> dict[str, str]:
+    return {name: digest for name, digest in contents.items() if name.startswith("generator")}

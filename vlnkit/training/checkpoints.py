@@ -5,15 +5,46 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from msgspec import field
 
 from vlnkit.errors import InputError, MissingFileError, check_format
-from vlnkit.utils.reading import PathLike
+from vlnkit.utils.reading import PathLike, Stamped
 from vlnkit.utils.writing import atomic
 
-FORMAT_VERSION = 1
-STAMP = "vlnkit"  # the checkpoint's entry for the format version, the module's kind and class, and the run's options
+FORMAT_VERSION = 2
+STAMP = "vlnkit"  # a checkpoint's own entry, whose fields are those of Stamp
+NOT_OURS = "was not written by vlnkit. For DUET's files, use from_duet or `vlnkit import-duet`."
+
+
+class Stamp(Stamped):
+    """What a checkpoint or a model folder says about its weights.
+
+    Attributes:
+        kind: ``follower`` or ``speaker``.
+        class_path: The module's class.
+        features: What made each kind of features on which it was trained.
+        fingerprints: Their contents, house by house.
+        contents: Digests of the tokenizers and frozen models that it was trained with.
+        pre_explored: The held-out houses in which it was trained.
+        scores: What whole splits gave for exactly these weights.
+        data: The class and the arguments of its DataModule.
+        options: The seed and the Trainer's and the data's options, for a run of the command line.
+        phrases: The commonest phrases of a speaker's training text.
+    """
+
+    kind: str
+    class_path: str
+    features: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fingerprints: dict[str, dict[str, str]] = field(default_factory=dict)
+    contents: dict[str, str] = field(default_factory=dict)
+    pre_explored: list[str] = field(default_factory=list)
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    phrases: dict[str, float] = field(default_factory=dict)
 
 
 def read_weights(path: PathLike) -> dict[str, Any]:
@@ -31,13 +62,24 @@ def read_weights(path: PathLike) -> dict[str, Any]:
     return content
 
 
-def check_stamp(checkpoint: dict[str, Any], kind: str, path: object = "The checkpoint") -> None:
-    """Refuse what is not a vlnkit checkpoint of this kind of module, in a known format."""
-    if STAMP not in checkpoint:
-        raise InputError(f"{path} was not written by vlnkit. For DUET's files, use from_duet or `vlnkit import-duet`.")
-    check_format(path, checkpoint[STAMP]["format_version"], FORMAT_VERSION)
-    if checkpoint[STAMP]["kind"] != kind:
-        raise InputError(f"{path} holds a {checkpoint[STAMP]['kind']}, but a {kind} is needed here.")
+def check_stamp(checkpoint: dict[str, Any], kind: str | None = None, path: object = "The checkpoint") -> Stamp:
+    """Refuse what is not a vlnkit checkpoint of this kind of module, and bring an older one up to date, in place."""
+    if not isinstance(checkpoint.get(STAMP), dict):
+        raise InputError(f"{path} {NOT_OURS}")
+    if (version := checkpoint[STAMP].get("format_version")) != 1:
+        check_format(path, version, FORMAT_VERSION)
+    try:
+        stamp = msgspec.convert(checkpoint[STAMP], Stamp)
+        settings = msgspec.convert(checkpoint.get("hyper_parameters"), dict[str, Any])
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+    if kind not in (None, stamp.kind):
+        raise InputError(f"{path} holds a {stamp.kind}, but a {kind} is needed here.")
+    if version == 1 and settings.get("max_tokens") and settings.get("text_positions"):
+        # Version 1 also cut instructions where the position embeddings ended.
+        checkpoint["hyper_parameters"]["max_tokens"] = min(settings["max_tokens"], settings["text_positions"])
+    stamp.data = stamp.options.get("data") or stamp.data
+    return stamp
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:

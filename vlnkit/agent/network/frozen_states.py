@@ -9,6 +9,8 @@ from vlnkit.world.episode import Instruction
 
 GROUP_SIZE, WINDOW = 32, 512  # a group is drawn from one window of the expected order, so little is read early
 MOST_KEPT = 120_000  # instructions: about 3 GB of R2R's in MiniLM. Further ones are read at each use.
+MOST_CHARACTERS = 20_000_000  # about as much memory, where instructions are as long as RxR's
+CHARACTERS_IN_A_TOKEN = 4
 
 
 class FrozenStates:
@@ -20,13 +22,17 @@ class FrozenStates:
 
     def __init__(self) -> None:
         self._groups: dict[Instruction, list[Instruction]] = {}
+        self._characters = 0
         self._states: dict[Instruction, np.ndarray] = {}
 
     def expect(self, instructions: Iterable[Instruction]) -> None:
         """Group the instructions that have no group yet, given in the order in which they will be asked for."""
         unknown = (each for each in instructions if each not in self._groups)
-        while window := dict.fromkeys(islice(unknown, min(WINDOW, MOST_KEPT - len(self._groups)))):
-            ordered = sorted(window, key=lambda each: len(each.token_ids or each.text or ""))
+        while self._characters < MOST_CHARACTERS and (
+            window := dict.fromkeys(islice(unknown, min(WINDOW, MOST_KEPT - len(self._groups))))
+        ):
+            ordered = sorted(window, key=_characters)
+            self._characters += sum(map(_characters, ordered))
             for first in range(0, len(ordered), GROUP_SIZE):
                 group = ordered[first : first + GROUP_SIZE]
                 self._groups |= dict.fromkeys(group, group)
@@ -46,3 +52,7 @@ class FrozenStates:
     def forget(self) -> None:
         """Drop the states, which new weights have made wrong."""
         self._states.clear()
+
+
+def _characters(instruction: Instruction) -> int:
+    return len(instruction.text or "") or CHARACTERS_IN_A_TOKEN * len(instruction.token_ids or ())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,8 +12,8 @@ from torch import nn
 from vlnkit.agent.weights.duet_names import KINDS, State, convert, duet_state, flat_state
 from vlnkit.errors import InputError, MissingFileError, some
 from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
-from vlnkit.training.provenance import Sources
-from vlnkit.training.stored import check_shapes
+from vlnkit.training.folders import is_hub_name
+from vlnkit.training.stored import check_shapes, every_tensor
 from vlnkit.utils.hugging_face import load_pretrained
 from vlnkit.utils.progress import say
 from vlnkit.utils.reading import PathLike
@@ -22,7 +22,8 @@ PRETRAINING = ("masked_words.", "masked_regions.")
 OBJECTS = ("policy.object_head.", "view_encoder.object_projection.")
 CONTRAST = "contrast."
 INPUT_LAYERS = (CONTRAST, "view_encoder.view_projection.", "view_encoder.object_projection.")
-WEIGHT_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin", ".safetensors")
+TEXT_MODEL = "text_encoder.model."
+BARE_NAME = re.compile(r"bert-[\w-]+")  # BERT is older than owners on the Hub
 FROM_BERT = re.compile(r"text_encoder\.")
 FROM_LXMERT = re.compile(r"text_encoder\.|policy\.\w+_branch\.(cross|layers)\.")
 
@@ -35,23 +36,22 @@ class Weights:
         source: Where they came from.
         description: What they are.
         covers: The part of a follower that a language model must fill. None for a whole follower.
-        trained_on: What made their features, if the file says.
-        pre_explored: The held-out houses in which they were trained.
     """
 
     source: str
     description: str
     state: State
     covers: re.Pattern[str] | None = None
-    trained_on: Sources = field(default_factory=dict)
+    trained_on: Any = field(default_factory=dict)
     pre_explored: Collection[str] = ()
 
     @classmethod
     def read(cls, source: PathLike) -> Self:
-        """Read a file, or BERT or LXMERT from a folder or the Hub."""
+        """Read a file of DUET, ScaleVLN, LXMERT or BERT, or the last two from a folder or the Hub."""
         path = Path(source).expanduser()
-        if (path / "config.json").is_file() or _is_hub_name(str(source)):
-            return cls.of_checkpoint(_pretrained_state(str(path)), source)
+        on_the_hub = is_hub_name(source) or (BARE_NAME.fullmatch(str(source)) and not path.exists())
+        if on_the_hub or (path / "config.json").is_file():
+            return cls.of_checkpoint(_pretrained_state(str(source)), source)
         if not path.exists():
             raise MissingFileError(
                 f"There is no checkpoint file at {str(source)!r}. Name another with --init_from; "
@@ -64,9 +64,8 @@ class Weights:
         """Recognise what a file holds."""
         name = str(source)
         if STAMP in checkpoint:
-            check_stamp(checkpoint, "follower", source)
-            history = checkpoint[STAMP].get("features", {}), checkpoint[STAMP].get("pre_explored", ())
-            return cls(name, "a vlnkit follower", checkpoint["state_dict"], None, *history)
+            stamp = check_stamp(checkpoint, "follower", source)
+            return cls(name, "a vlnkit follower", checkpoint["state_dict"], None, stamp.features, stamp.pre_explored)
         if state := duet_state(checkpoint):
             stage = "fine-tuned" if "vln_bert" in checkpoint else "pretraining"
             return cls(name, f"a {stage} checkpoint of DUET", convert(state, source))
@@ -80,6 +79,11 @@ class Weights:
             state |= {f"{branch}.{key}": tensor for key, tensor in crossing.items()}
         used = {key: tensor for key, tensor in state.items() if not key.startswith("encoder.") or ".layer." in key}
         return cls(name, "LXMERT", convert(used, source), FROM_LXMERT)
+
+    def with_text_model(self, agent: nn.Module) -> Self:
+        """Add the pretrained text model that the agent has just loaded, where it trains now but was frozen before."""
+        pretrained = {key: tensor for key, tensor in agent.state_dict().items() if key.startswith(TEXT_MODEL)}
+        return replace(self, state=pretrained | self.state)
 
     def misfit_inputs(self, agent: nn.Module) -> set[str]:
         """Name the tensors of the input layers that were made for features of another width than the agent's."""
@@ -100,9 +104,10 @@ class Weights:
             complete: Refuse to leave anything random that a rollout uses.
         """
         expected = agent.state_dict()
-        check_shapes(self.state, expected, self.source)
+        places = every_tensor(agent) | expected
+        check_shapes(self.state, places, self.source)
         missing = [key for key in expected if key not in self.state]
-        unused = [key for key in self.state if key not in expected]
+        unused = [key for key in self.state if key not in places]
         if self.covers:
             needed = [key for key in missing if key in stock_keys and self.covers.match(key)]
         else:
@@ -123,7 +128,7 @@ class Weights:
                 f"{self.source}, {self.description}, lacks {some(needed or missing)}. "
                 "It is incomplete, or from a model with other parts."
             )
-        agent.load_state_dict({key: self.state[key] for key in expected if key in self.state}, strict=False)
+        agent.load_state_dict({key: self.state[key] for key in places if key in self.state}, strict=False)
         report = f"Loaded {len(expected) - len(missing)} tensors from {self.source}, {self.description}."
         report += f" Left as initialised: {_parts(missing)}." if missing else ""
         say(report + (f" Not used: {_parts(unused)}." if unused else ""))
@@ -132,11 +137,6 @@ class Weights:
 def _contrast_is_identity(state: State) -> bool:
     weight, bias = state.get(f"{CONTRAST}weight"), state.get(f"{CONTRAST}bias")
     return weight is not None and bias is not None and weight.equal(torch.eye(len(weight))) and not bias.any()
-
-
-def _is_hub_name(source: str) -> bool:
-    looks_right = re.fullmatch(r"\w[\w.-]*/[\w.-]+|bert-[\w-]+", source) and not source.endswith(WEIGHT_SUFFIXES)
-    return bool(looks_right) and not Path(source.split("/")[0]).exists()
 
 
 def _pretrained_state(name: str) -> State:
