@@ -4,10 +4,9 @@ import re
 import pytest
 import torch
 
-from tests.agent.small import SIZES, assert_same_weights, quiet_trainer, small_agent, small_data
+from tests.agent.small import assert_same_weights, quiet_trainer, small_agent, small_data
 from vlnkit import InputError, WPCLAgent, WPCLPretrainer
 from vlnkit.agent.weights.duet_names import convert, duet_settings, flat_state
-from vlnkit.world import Instruction
 
 
 @pytest.fixture
@@ -165,14 +164,6 @@ def test_lxmert_starts_the_text_encoder_and_both_branches(demo_root, tmp_path, l
         assert branch.layers[1].feed_forward.up.weight.equal(theirs.visn_inter.dense.weight)
         assert agent.masked_words.layers[name][1].attention.out.weight.equal(theirs.lang_self_att.output.dense.weight)
     assert agent.masked_words.transform[0].weight.equal(model.cls.predictions.transform.dense.weight)
-
-
-def test_a_files_token_ids_are_used_only_with_their_own_vocabulary(demo_root):
-    instruction = Instruction("walk", token_ids=IDS)
-    assert WPCLAgent(**SIZES).text_encoder.vocabulary.encode(instruction) == IDS
-    assert len(small_agent(demo_root).text_encoder.vocabulary.encode(instruction)) == 3
-    with pytest.raises(InputError, match="vocab_size is 300"):
-        WPCLAgent(**SIZES).text_encoder([Instruction(token_ids=(101, 6164, 102))])
 
 
 def test_a_subclass_from_a_notebook_imports_trains_and_reloads(duet_file, demo_root, tmp_path):

@@ -166,8 +166,8 @@ def test_the_folder_is_a_plain_peft_adapter_that_is_checked_on_loading(make_gan,
     save_file(adapter, tmp_path / "adapter_model.safetensors")
     with pytest.raises(InputError, match=r"lacks generator.*lora_"):
         InstructionGAN.from_pretrained(tmp_path)
-    (tmp_path / "speaker.json").write_text(json.dumps({"format_version": 2, "settings": {}}))
-    with pytest.raises(InputError, match="format version 2"):
+    (tmp_path / "speaker.json").write_text(json.dumps({"format_version": 3, "settings": {}}))
+    with pytest.raises(InputError, match="format version 3"):
         InstructionGAN.from_pretrained(tmp_path)
 
 

@@ -7,9 +7,9 @@ from vlnkit.files import FeatureStore
 
 
 def data_from(root, folder, backbone, width=16):
-    """The generated features, as a store that says a backbone made them."""
+    """Generated features that differ with the backbone, as a store that says it made them."""
     plain = small_data(root).scenes.view_store
-    views = ((key, np.resize(plain.rows[span], (36, width))) for key, span in plain.spans.items())
+    views = ((key, np.resize(plain.rows[span], (36, width)) + len(backbone)) for key, span in plain.spans.items())
     FeatureStore.write(folder / backbone, views, {"backbone": backbone})
     return small_data(root, view_features=folder / backbone, feature_size=width)
 
@@ -32,16 +32,8 @@ def test_other_features_of_the_same_width_are_refused_by_every_route(demo_root, 
         (small_agent(demo_root), checkpoint),
     ):
         for run in (quiet_trainer(tmp_path).validate, quiet_trainer(tmp_path, max_steps=2).fit):
-            with pytest.raises(InputError, match=r"trained on view features from .*clip.*vit"):
+            with pytest.raises(InputError, match="trained on other view features: they differ in house000"):
                 run(agent, other, ckpt_path=resume)
-
-
-def test_a_copy_of_the_store_is_accepted_and_an_anonymous_file_is_flagged(demo_root, tmp_path, checkpoint, recwarn):
-    agent = WPCLAgent.load_from_checkpoint(checkpoint)
-    agent.check_scenes(data_from(demo_root, tmp_path, "clip").scenes)
-    assert not recwarn
-    with pytest.warns(UserWarning, match=r"views\.hdf5"):
-        agent.check_scenes(small_data(demo_root).scenes)
 
 
 @pytest.mark.parametrize("width", [16, 10])

@@ -62,7 +62,7 @@ class Model:
 
     def load(self, device: torch.device) -> tuple[Any, Scenes]:
         """Give the module, ready for inference, and what it sees."""
-        module = self.module_class.load_from_checkpoint(self.path, device).eval()
+        module = self.module_class.load_from_checkpoint(self.path).to(device).eval()
         scenes = self.data_class(**self.data_options).scenes_for(module)
         module.check_scenes(scenes)
         return module, scenes

@@ -126,7 +126,7 @@ class Saved:
             return own
         if self.trust or stored == named:
             return stored
-        raise refusal(self.name, stored, f"name the class with {flag} {stored}")
+        raise refusal(self.name, stored, f"name the class, where the command allows it, with {flag} {stored}")
 
     def _check_arguments(self, arguments: dict[str, Any]) -> None:
         if not self.trust and (name := next(foreign_classes(arguments), None)):
