@@ -1,2 +1,14 @@
+from .actions import STOP as STOP
+from .actions import Action as Action
+from .environment import Environment as Environment
+from .evaluation import Evaluation as Evaluation
+from .evaluation import evaluate as evaluate
+from .language_models import LocalModel as LocalModel
+from .language_models import RemoteModel as RemoteModel
+from .observations import Observation as Observation
+from .observations import Observations as Observations
+from .oracle import Oracle as Oracle
+from .policies import RandomPolicy as RandomPolicy
+from .prompted import PromptedAgent as PromptedAgent
 from .rewards import Referee as Referee
 from .rewards import Rewards as Rewards

@@ -49,7 +49,7 @@ class Atlas:
 
     def first_places(self, scans: Sequence[str]) -> np.ndarray:
         """Give the place of each house's row 0. Adding a row gives that viewpoint's place."""
-        return np.array([self._first_places[scan] for scan in scans])
+        return np.array([self._first_places[scan] for scan in scans], int)
 
     def edges_at(self, places: np.ndarray) -> np.ndarray:
         """Give the rows of ``edges`` that leave each place, in DUET's order, ``[places, most candidates]``."""

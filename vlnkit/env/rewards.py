@@ -1,14 +1,14 @@
 """The usual rewards of navigation. They are computed from the answers, so they are for training only."""
 
 import math
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from vlnkit.env.walks import Walks
 from vlnkit.errors import InputError
-from vlnkit.metrics.navigation import SUCCESS_RADIUS, score_trajectory
+from vlnkit.metrics.navigation import score_trajectory
+from vlnkit.tasks.measures import SUCCESS_RADIUS, extend_warping
 from vlnkit.world.episode import Episode, Trajectory
 from vlnkit.world.house import House
 
@@ -31,7 +31,7 @@ class Referee:
     """Rewards the decisions of some walks, during them or afterwards."""
 
     def __init__(self, walks: Walks) -> None:
-        self._walks = walks
+        self.walks = walks
         self._records = [_Record(*pair) for pair in zip(walks.episodes, walks.houses, strict=True)]
 
     def rewards(self, agents: np.ndarray, before: np.ndarray, after: np.ndarray, ended: np.ndarray) -> Rewards:
@@ -45,7 +45,7 @@ class Referee:
         """
         values = []
         for agent, first, last, done in zip(*(part.tolist() for part in (agents, before, after, ended)), strict=True):
-            record, path = self._records[agent], self._walks.paths[agent]
+            record, path = self._records[agent], self.walks.paths[agent]
             record.catch_up(path)
             success = done and record.succeeds(path[: last + 1])
             values.append((record.left[first] - record.left[last], success, record.ndtw[last] - record.ndtw[first]))
@@ -53,11 +53,12 @@ class Referee:
 
 
 def goal_rows(episode: Episode, house: House) -> list[int]:
-    """Give the viewpoints that an episode should end at: those that see its target, or else its path's last."""
+    """Give where an episode should end: its goal region, the viewpoints that see its target, or its path's end."""
     item = episode.item
     if not item.has_answer:
         raise InputError(f"The answer of episode {episode.instr_id} is withheld, so it has no expert and no reward.")
-    return house.rows((item.target and item.target.viewpoints) or item.path[-1:], f"Episode {episode.instr_id}")
+    goals = item.goals or (item.target and item.target.viewpoints) or item.path[-1:]
+    return house.rows(goals, f"Episode {episode.instr_id}")
 
 
 class _Record:
@@ -66,18 +67,15 @@ class _Record:
     def __init__(self, episode: Episode, house: House) -> None:
         self.episode, self.house = episode, house
         self.goals = goal_rows(episode, house)
-        self.reference = [house.index(viewpoint) for viewpoint, _ in groupby(episode.item.path)]
+        self.reference = list(map(house.index, episode.item.path))
         self.left: list[float] = []
         self.ndtw: list[float] = []
-        self._warping = [0.0] + [math.inf] * len(self.reference)
+        self._warping: np.ndarray | None = None
 
     def catch_up(self, path: list[int]) -> None:
         for row in path[len(self.left) :]:
             distances = self.house.distances[row]
-            above, totals = self._warping, [math.inf]
-            for column, cost in enumerate(distances[self.reference].tolist()):
-                totals.append(cost + min(above[column], above[column + 1], totals[column]))
-            self._warping = totals
+            self._warping = totals = extend_warping(self._warping, distances[self.reference])
             self.left.append(min(distances[self.goals].tolist()))
             self.ndtw.append(math.exp(-totals[-1] / (SUCCESS_RADIUS * len(self.reference))))
 

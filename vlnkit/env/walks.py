@@ -29,7 +29,7 @@ class Walks:
         self.houses = [atlas.houses[item.scan] for item in items]
         starts = [house.index(item.path[0]) for house, item in zip(self.houses, items, strict=True)]
         self.first_places = atlas.first_places([item.scan for item in items])
-        self.places = self.first_places + starts
+        self.places = self.first_places + np.array(starts, int)
         self.facing = nearest_view([item.heading for item in items])
         self.paths = [[start] for start in starts]
 
