@@ -64,7 +64,7 @@ def test_fit_says_once_which_way_it_takes(demo_root, tmp_path, capsys, hook, sai
         (WPCLAgent, {"text_dropout": 0.1}),
         (WPCLAgent, {"freeze_text_model": False}),
         (WPCLAgent, {"aligned_start": True}),
-        (WPCLAgent, {"max_tokens": 300}),
+        (WPCLAgent, {"text_model_revision": "main"}),
         (WPCLAgent, {"route_nodes": True, "map_layers": 0}),
         (WPCLAgent, {"temperature": 0.5, "alpha": 0.0}),
         (WPCLAgent, {"schedule": "cosine"}),

@@ -19,8 +19,9 @@ from vlnkit.agent.rollout import Rollout
 from vlnkit.agent.scores import Scores
 from vlnkit.agent.settings import check_choice, refuse_idle
 from vlnkit.agent.speed.cuda_graphs import accelerated
-from vlnkit.agent.text import BERT, PretrainedTextEncoder, TextEncoder, Vocabulary
+from vlnkit.agent.text import PretrainedTextEncoder, TextEncoder, stock_text_encoder
 from vlnkit.agent.walking import walk_then_score
+from vlnkit.agent.weights.stored import HEAD_WIDTH, StoredFollower
 from vlnkit.data.batch import Batch
 from vlnkit.data.loaders import TrainingLoader
 from vlnkit.env.map_steps import Steps
@@ -29,7 +30,6 @@ from vlnkit.tasks import SplLength
 from vlnkit.utils.progress import say
 from vlnkit.world.episode import Instruction
 
-HEAD_WIDTH = 64
 PARTS = ("text_encoder", "contrast", "view_encoder", "policy")
 STEP_HOOKS = ("score_steps", "encode_views", "update_map", "score")
 # What each declaration speaks of. It lapses where one of these is replaced without declaring it again.
@@ -39,7 +39,7 @@ DECLARATIONS = {
 }
 
 
-class Navigator(Follower):
+class Navigator(Follower, StoredFollower):
     """DUET's policy (Chen et al., 2022). The defaults are the paper's sizes.
 
     Args:
@@ -62,8 +62,8 @@ class Navigator(Follower):
         freeze_text_model: Leave ``text_model`` as it is, and encode each instruction only once.
         tokenizer: By default ``text_model``'s, or uncased BERT's.
         vocab_size: Words in the agent's own BERT.
-        text_positions: Positions in the agent's own BERT.
-        max_tokens: Where instructions are cut.
+        text_positions: Position embeddings. In a longer instruction, neighbouring tokens share one.
+        max_tokens: Where instructions are cut. By default they are read whole.
         step_embeddings: How many steps the map can number.
         step_limit: Decisions in an episode. By default each episode has its task's limit.
         dropout: Dropout between layers.
@@ -74,17 +74,13 @@ class Navigator(Follower):
             that ``text_model`` embedded, such as captions.
         return_to_best_stop: End a greedy walk by going back to where "stop" was likeliest, as DUET does.
         spl_length: SPL's ideal length: the official shortest distance, or DUET's length of the annotated path.
+        text_model_revision: ``text_model``'s commit on the Hub. Checkpoints record the one that was loaded.
 
     Attributes:
         walks_before_scoring: Declares that DAgger's walk may be sampled without gradients, and scored afterwards in
             one pass with the teacher's. It needs ``independent_steps`` too.
     """
 
-    architecture = (
-        *("feature_size", "object_feature_size", "hidden_size", "num_heads", "feed_forward_size", "text_layers"),
-        *("panorama_layers", "map_layers", "local_layers", "norm_first", "view_layout", "route_nodes"),
-        *("text_model", "tokenizer", "vocab_size", "text_positions", "step_embeddings"),
-    )
     independent_steps = True
     walks_before_scoring = True
 
@@ -123,7 +119,7 @@ class Navigator(Follower):
         tokenizer: str | None = None,
         vocab_size: int = 30522,
         text_positions: int = 512,
-        max_tokens: int = 200,
+        max_tokens: int | None = None,
         step_embeddings: int = 100,
         step_limit: int | None = None,
         dropout: float = 0.1,
@@ -133,6 +129,7 @@ class Navigator(Follower):
         aligned_start: bool = False,
         return_to_best_stop: bool = True,
         spl_length: SplLength = "shortest",
+        text_model_revision: str | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -162,14 +159,7 @@ class Navigator(Follower):
 
     def build_text_encoder(self) -> nn.Module:
         """Make the module that turns a list of instructions into states ``[episodes, tokens, H]`` and their mask."""
-        given = self.hparams
-        vocabulary = Vocabulary(
-            given.tokenizer or given.text_model or BERT, min(given.max_tokens, given.text_positions)
-        )
-        if given.text_model:
-            options = (given.text_model, given.freeze_text_model, given.text_positions, given.text_dropout)
-            return PretrainedTextEncoder(self.shape, given.text_layers, vocabulary, *options)
-        return TextEncoder(self.shape, given.text_layers, vocabulary, given.vocab_size, given.text_positions)
+        return stock_text_encoder(self.shape, self.hparams)
 
     def build_contrast(self) -> nn.Module:
         """Make the Partial Contrast Module, from ``[..., feature_size]`` to the same shape."""
@@ -242,12 +232,10 @@ class Navigator(Follower):
         """Name the settings that do nothing beside the others, each with the reason. ``fit`` refuses them."""
         given, idle = self.hparams, {}
         if isinstance(self.text_encoder, TextEncoder):
-            idle |= dict.fromkeys(("freeze_text_model", "text_dropout"), "without a text_model")
+            idle |= dict.fromkeys(("freeze_text_model", "text_dropout", "text_model_revision"), "without a text_model")
         if isinstance(self.text_encoder, PretrainedTextEncoder):
             idle["vocab_size"] = "with a text_model"
-        if idle and given.max_tokens > given.text_positions:  # a subclass's own encoder applies what it likes
-            idle["max_tokens"] = f"beyond text_positions, which is {given.text_positions}"
-        if idle and not self._aligned:
+        if idle and not self._aligned:  # a subclass's own text encoder applies the settings that it likes
             idle["aligned_start"] = "unless the view features are as wide as the states of a text_model"
         if not given.map_layers:
             idle["route_nodes"] = "without map_layers"
@@ -288,8 +276,9 @@ class Navigator(Follower):
         poses = list(zip(panoramas.poses, panoramas.handedness.tolist(), lengths.tolist(), strict=True))
         if fresh := {pose: row for row, pose in enumerate(poses) if pose not in encoded}:
             rows = np.array([*fresh.values()])
-            seen = panoramas if len(rows) == len(steps) else self.look(context.batch, steps[rows])
-            views = self.encode_views(context, steps[rows], seen)
+            part = steps[rows]
+            seen = panoramas if len(rows) == len(steps) else self.look(context.batch, part)
+            views = self.encode_views(context, part, seen)
             encoded |= {pose: tokens[:length] for pose, tokens, length in zip(fresh, views, lengths[rows], strict=True)}
         return panoramas.packing.pad(torch.cat([encoded[pose] for pose in poses]))
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -22,15 +22,11 @@ from vlnkit.agent.navigator import PARTS, Navigator
 from vlnkit.agent.rollout import Rollout
 from vlnkit.agent.settings import check_choice
 from vlnkit.agent.speed.packing import Packing, to_tensor
-from vlnkit.agent.weights.duet_names import duet_settings
-from vlnkit.agent.weights.loading import Weights
 from vlnkit.data.batch import Batch
 from vlnkit.data.needs import DataNeeds
 from vlnkit.errors import InputError
-from vlnkit.training.checkpoints import read_weights
 from vlnkit.training.muon import OptimizerName
 from vlnkit.training.optimizing import rate_share
-from vlnkit.utils.reading import PathLike
 from vlnkit.world.geometry import LEVEL_VIEWS
 
 HistoryViews = Literal["all", "level"]
@@ -83,28 +79,6 @@ class WPCLAgent(Navigator):
         ]
         self._replaced_parts = tuple(f"{name}." for name in replaced)
         self._stock_keys = {key for key in self.state_dict() if not key.startswith(self._replaced_parts)}
-
-    @classmethod
-    def from_duet(cls, path: PathLike, **settings: Any) -> Self:
-        """Read a fine-tuned or pretraining checkpoint of DUET or ScaleVLN, in eval mode.
-
-        The sizes come from the file. Give ``num_heads`` where it is not ``hidden_size / 64``.
-        """
-        checkpoint = read_weights(path)
-        agent = cls(**duet_settings(checkpoint, path) | settings)
-        Weights.of_checkpoint(checkpoint, path).load_into(agent, agent._stock_keys, agent._replaced_parts)
-        return agent.eval()
-
-    def load_weights(self, path: PathLike, complete: bool = False, new_features: bool = False) -> None:
-        """Take the weights of a vlnkit, DUET or ScaleVLN follower, or of LXMERT or BERT (also from the Hub)."""
-        weights, needed = Weights.read(path), self._stock_keys
-        if new_features:
-            renewed = weights.misfit_inputs(self)
-            weights = replace(weights, state={key: value for key, value in weights.state.items() if key not in renewed})
-            needed = needed - renewed
-        weights.load_into(self, needed, self._replaced_parts, complete)
-        self.trained_on = {} if new_features else weights.trained_on
-        self.pre_explored = set(weights.pre_explored)
 
     @property
     def data_needs(self) -> DataNeeds:
