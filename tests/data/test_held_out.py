@@ -71,6 +71,12 @@ def test_r4r_does_not_train_on_what_is_made_from_held_out_paths(real_root):
             held_out_houses([TaskDataModule(real_root, task="r4r", train_split=split)], allowed=False)
 
 
+def test_r2r_does_not_train_on_r4rs_validation_items(real_root):
+    data = R2RDataModule(real_root, extra_annotations=["R4R/R4R_val_seen.json"])
+    with pytest.raises(InputError, match="is an item of R4R's val_seen"):
+        data.pre_explored_houses()
+
+
 def test_houses_that_the_user_holds_aside_count_as_unseen(own_root):
     records = load(own_root / "R2R/R2R_train.json")
     kept, aside = save(own_root / "kept.json", records[4:]), save(own_root / "aside.json", records[:3])

@@ -13,6 +13,7 @@ from vlnkit.world.episode import Item, episodes_of
 if TYPE_CHECKING:
     from vlnkit.data.base import VLNDataModule
 
+Split = tuple[Sequence[Item], str, bool]  # its items, its name, and whether its houses are unseen
 ADVICE = (
     "Training on it would inflate the scores there. Leave it out, or pass --data.allow_held_out true "
     "(in Python, allow_held_out=True), which marks the model and its scores as pre_explored."
@@ -47,7 +48,7 @@ def held_out_houses(parts: Sequence["VLNDataModule"], allowed: bool) -> set[str]
         for items, split, unseen in _evaluated(part):
             held.add(items, split, unseen)
     houses = set()
-    for part in filter(lambda part: part.training_splits(), parts):
+    for part in (part for part in parts if part.training_splits()):
         _add_other_tasks(held, part)
         for split in part.training_splits():
             published = split == part.files.rules.splits[0]
@@ -62,11 +63,10 @@ def held_out_houses(parts: Sequence["VLNDataModule"], allowed: bool) -> set[str]
     return houses
 
 
-def _evaluated(data: "VLNDataModule") -> Iterator[tuple[Sequence[Item], str, bool]]:
-    """Give the items of the task's held-out splits and of the user's own, their name, and whether they are unseen."""
+def _evaluated(data: "VLNDataModule") -> Iterator[Split]:
+    """Give the task's held-out splits, and the user's own. Of those, one that shares no house with training is unseen."""
     task = data.files.rules
-    for items, split in _benchmark(DataRoot(data.root, data.task, data.version), task.splits[1:]):
-        yield items, f"{task.title}'s {split} split", split not in task.val_splits[:-1]
+    yield from _benchmark(DataRoot(data.root, data.task, data.version))
     seen = {item.scan for split in data.training_splits()[:1] for item in data.items(split)}
     for split in data.val_splits or ():
         if not (split in task.splits or split == data.train_split or any(map(split.endswith, task.training_subsets))):
@@ -75,26 +75,23 @@ def _evaluated(data: "VLNDataModule") -> Iterator[tuple[Sequence[Item], str, boo
 
 
 def _add_other_tasks(held: HeldOut, data: "VLNDataModule") -> None:
-    """Add the other tasks' unseen houses, if training leaves those of its own task's training split."""
+    """Add what the other tasks hold out, if training reads more than its own task's training split."""
     usual = data.files.rules.splits[0]
     if data.training_splits() == [usual]:
         return
-    trained = {item.scan for split in data.training_splits() for item in data.items(split)}
-    if strange := trained - {item.scan for item in (data.items(usual) if data.files.has_split(usual) else ())}:
-        for root in (DataRoot(data.root, name) for name in task_names(installed=False) if name != data.task):
-            for items, split in _benchmark(root, root.rules.unseen_splits):
-                found = strange.intersection(item.scan for item in items)
-                held.houses = dict.fromkeys(found, f"{root.rules.title}'s {split} split") | held.houses
+    own_houses = {item.scan for item in data.items(usual)} if data.files.has_split(usual) else set()
+    for root in (DataRoot(data.root, name) for name in task_names(installed=False) if name != data.task):
+        for items, split, unseen in _benchmark(root):
+            held.add([item for item in items if not (unseen and item.scan in own_houses)], split, unseen)
 
 
-def _benchmark(root: DataRoot, splits: Sequence[str]) -> Iterator[tuple[list[Item], str]]:
-    """Read those of a task's splits that are here. For one that is made from another task's, read that task's."""
-    for split in splits:
-        if root.has_own_file(split):
-            yield root.annotations(split), split
-    if origin := root.rules.made_from:
-        other = DataRoot(root.path, origin)
-        yield from _benchmark(other, other.rules.splits[1:])
+def _benchmark(root: DataRoot) -> Iterator[Split]:
+    """Read a task's held-out splits that are here, and those of a task from which its splits are made."""
+    task = root.rules
+    for split in filter(root.has_own_file, task.splits[1:]):
+        yield root.annotations(split), f"{task.title}'s {split} split", split in task.unseen_splits
+    if task.made_from:
+        yield from _benchmark(DataRoot(root.path, task.made_from))
 
 
 def _ends(item: Item) -> tuple[str, str, str]:
