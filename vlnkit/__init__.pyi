@@ -1,3 +1,4 @@
+from .agent import Ensemble as Ensemble
 from .agent import WPCLAgent as WPCLAgent
 from .agent import WPCLPretrainer as WPCLPretrainer
 from .data import CVDNDataModule as CVDNDataModule
@@ -8,5 +9,6 @@ from .data import REVERIEDataModule as REVERIEDataModule
 from .data import RxRDataModule as RxRDataModule
 from .data import SOONDataModule as SOONDataModule
 from .data import TaskDataModule as TaskDataModule
+from .env import evaluate as evaluate
 from .errors import InputError as InputError
 from .speaker import InstructionGAN as InstructionGAN

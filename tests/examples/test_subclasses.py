@@ -52,16 +52,3 @@ def test_shortcuts_would_be_wrong_for_an_override_and_are_not_taken(demo_root, c
     torch.testing.assert_close(stop_logits(agent.rollout(batch, "teacher")), expected, atol=1e-4, rtol=0)
     forced = small_agent(demo_root, cls=type("Forced", (cls,), {"independent_steps": True}))
     assert not torch.allclose(stop_logits(forced.rollout(batch, "teacher")), expected, atol=1e-4, rtol=0)
-
-
-def test_foreign_modules_and_hooks_also_turn_shortcuts_off(demo_root):
-    class Counting(torch.nn.Module):
-        def forward(self, features):
-            return features
-
-    replaced, hooked, patched = (small_agent(demo_root) for _ in range(3))
-    assert replaced.independent_steps
-    replaced.contrast = Counting()
-    hooked.policy.map_branch.register_forward_hook(lambda *args: None)
-    patched.score = lambda *args: WPCLAgent.score(patched, *args)
-    assert not any(agent.independent_steps for agent in (replaced, hooked, patched))

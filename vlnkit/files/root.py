@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from vlnkit.errors import InputError, MissingFileError, download_advice, raise_together, some
-from vlnkit.files.annotations import read_items, require_answers, require_instructions
+from vlnkit.files.annotations import read_items, require_instructions
 from vlnkit.files.boxes import Boxes
-from vlnkit.tasks import DEFAULT_TASK, get_task, task_names
+from vlnkit.tasks import DEFAULT_TASK, get_task
 from vlnkit.tasks.reverie import BOX_PLACES, find_boxes
 from vlnkit.utils.garbage_collection import in_bulk
 from vlnkit.utils.reading import PathLike, is_record_file
@@ -29,9 +29,6 @@ PUBLISHED = {
     "R2R_prevalent_aug_train_enc.jsonl": "duet",
     "REVERIE_speaker_aug_enc.jsonl": "duet",
 }
-ANNOTATION_SUFFIXES = (".json", ".jsonl")
-BENCHMARK_SPLITS = {name: get_task(name).splits for name in task_names(installed=False)[:3]}
-__all__ = ["require_answers"]
 
 
 class DataRoot:

@@ -6,4 +6,7 @@ from .modules import InstructionScores as InstructionScores
 from .modules import NavigationScores as NavigationScores
 from .navigation import score_trajectories as score_trajectories
 from .navigation import score_trajectory as score_trajectory
+from .table_formats import format_table as format_table
+from .tables import episode_table as episode_table
+from .tables import score_table as score_table
 from .tokenizer import tokenize as tokenize

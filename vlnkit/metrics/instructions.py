@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Literal
 
 from vlnkit.errors import InputError, some
-from vlnkit.metrics.overlap import Corpus
+from vlnkit.metrics.overlap import Corpus, ngrams
 from vlnkit.metrics.tokenizer import tokenize
 from vlnkit.world.episode import Item
 
@@ -64,7 +64,7 @@ def diversity(sentences: Sequence[str]) -> dict[str, float]:
     words = [tuple(tokenize(sentence).split()) for sentence in sentences]
     shares = {"unique": len(set(words)) / len(words)}
     for order in (1, 2):
-        grams = [sentence[start : start + order] for sentence in words for start in range(len(sentence) - order + 1)]
+        grams = [gram for sentence in words for gram in ngrams(sentence, order)]
         shares[f"distinct_{order}"] = len(set(grams)) / max(1, len(grams))
     return shares
 

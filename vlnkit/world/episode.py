@@ -10,7 +10,6 @@ from vlnkit.utils.garbage_collection import in_bulk
 from vlnkit.world.house import House
 from vlnkit.world.target import Direction, Target
 
-Task = str
 MOST_STEPS = 10_000
 ARROW = " \N{RIGHTWARDS ARROW} "
 

@@ -1,3 +1,0 @@
-"""Being replaced by ``vlnkit.tasks``."""
-
-SOON_HEADING = 1.52
