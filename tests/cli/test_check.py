@@ -41,7 +41,7 @@ def test_a_sound_root_is_described_with_the_recipes_that_it_can_run(own_root, ca
     vlnkit("check", own_root)
     printed = capsys.readouterr().out
     assert runnable(printed) == {"r2r-duet"}
-    assert "Recipes that need `vlnkit download captions`:\n  multitask-captions, r2r-captions" in printed
+    assert "Recipes that need `vlnkit download captions`:\n  cvdn-captions, multitask-captions, r2r-captions" in printed
 
     shutil.rmtree(own_root / "connectivity")
     assert "Recipes that need `vlnkit download r2r`:\n  r2r-duet\n" in check(capsys, own_root).out

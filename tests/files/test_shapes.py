@@ -107,6 +107,7 @@ def test_a_path_of_only_two_ends_is_the_shortest_between_them(root):
             [{"scene_id": "flat", "path_id": 5}],
             "no 'scan'. Its fields are scene_id, path_id. A record usually has scan,",
         ),
+        ([WALK | {"instr_id": "5_0", "instruction": "Go."}, WALK | {"instr_id": "5_1"}], "item 5 has no instruction"),
         ({"episodes": [WALK], "version": 1}, "an object with the fields episodes, version"),
         ([WALK | {"instr_id": "5_0", "instruction": "Go."}] * 2, "repeats the ids 5_0"),
     ],

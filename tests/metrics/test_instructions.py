@@ -7,7 +7,7 @@ from vlnkit import InputError
 from vlnkit.files import DataRoot
 from vlnkit.metrics import score_instructions
 from vlnkit.metrics.instructions import diversity, group_references
-from vlnkit.world import Instruction, Item
+from vlnkit.world import Instruction, Item, Target
 
 VARIED = ["Walk past the red sofa.", "Go up two flights of stairs.", "Wait beside a marble sink."]
 
@@ -60,6 +60,9 @@ def test_diversity_ignores_case_and_punctuation():
 
 def test_reverie_references_are_grouped_by_path_and_object_or_by_path():
     texts = {"1_5": "cup", "1_6": "rug", "2_5": "bed"}
-    items = [Item("reverie", name, "flat", ("a",), 0.0, (Instruction(text),)) for name, text in texts.items()]
+    items = [
+        Item("reverie", name, "flat", ("a",), 0.0, (Instruction(text),), Target(id=name[-1]))
+        for name, text in texts.items()
+    ]
     assert group_references(items) == {"1_5": ["cup"], "1_6": ["rug"], "2_5": ["bed"]}
     assert group_references(items, "path") == {"1_5": ["cup", "rug"], "1_6": ["cup", "rug"], "2_5": ["bed"]}

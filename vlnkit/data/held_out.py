@@ -64,7 +64,7 @@ def held_out_houses(parts: Sequence["VLNDataModule"], allowed: bool) -> set[str]
 
 
 def _evaluated(data: "VLNDataModule") -> Iterator[Split]:
-    """Give the task's held-out splits, and the user's own. Of those, one that shares no house with training is unseen."""
+    """Give the task's held-out splits, and the user's own, which are unseen if they share no house with training."""
     task = data.files.rules
     yield from _benchmark(DataRoot(data.root, data.task, data.version))
     seen = {item.scan for split in data.training_splits()[:1] for item in data.items(split)}

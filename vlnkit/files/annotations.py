@@ -126,7 +126,7 @@ def require_instructions(items: Sequence[Item], split: str, file: PathLike | Non
     if not (silent := [item for item in items if not item.can_be_followed]):
         return
     advice = "Write it, or let a speaker do so."
-    if file and not any(item.instructions for item in items):
+    if file and not any(item.references or item.can_be_followed for item in items):
         found = some(_entries(file, get_task(items[0].task))[0].fields, 12)
         advice = f"The file's fields are {found}, and the text belongs under instructions or instruction."
     raise InputError(f"{split}: item {some(item.id for item in silent)} has no instruction, or an empty one. {advice}")

@@ -43,7 +43,7 @@ class ItemRecord(msgspec.Struct, kw_only=True):
     @property
     def is_flat(self) -> bool:
         """Whether it stands for one instruction."""
-        single = isinstance(self.instructions, str) or (self.episode_id and len(self.instructions or ()) == 1)
+        single = isinstance(self.instructions, str) or (self.episode_id and len(self.instructions or ()) <= 1)
         return bool(single) or self.instruction is not None or self.instr_encoding is not None
 
     @property
@@ -88,7 +88,8 @@ class ItemRecord(msgspec.Struct, kw_only=True):
         if texts and (longest := max(map(len, texts))) > MOST_CHARACTERS:
             raise InputError(f"has an instruction of {longest:,} characters. The limit is {MOST_CHARACTERS:,}.")
         own_id = self.episode_id if self.is_flat else None
-        return tuple(Instruction(text, ids, own_id) for text, ids in zip_longest(texts, encodings))
+        pairs = [*zip_longest(texts, encodings)] or [(None, None)] * bool(own_id)  # an id promises an episode
+        return tuple(Instruction(text, ids, own_id) for text, ids in pairs)
 
 
 class WalkExtras(msgspec.Struct, kw_only=True):
