@@ -81,7 +81,6 @@ class Environment:
         if wordless := next((episode for episode in self.episodes if not episode.instruction.text), None):
             raise InputError(f"Episode {wordless.instr_id} has only token ids. Give {self.split} the text too.")
         random.Random(seed).shuffle(self.episodes)  # in the file, neighbours share their path
-        self._instructions = np.array([episode.instruction.text for episode in self.episodes], object)
 
         self.atlas = Atlas(self.files.houses[episode.item.scan] for episode in self.listed_episodes)
         self.scenery = Scenery(
@@ -110,6 +109,7 @@ class Environment:
             raise InputError(f"There is no episode {wrong[0]}. {self.split} has {len(self.episodes):,}, from 0.")
         self._keys = np.array(chosen, int)
         self.walks = Walks([self.episodes[key] for key in chosen], self.atlas)
+        self._instructions = np.array([episode.instruction.text for episode in self.walks.episodes], object)
         self.walking = np.arange(len(chosen))
         self.acted, self.moved = self.walking[:0], self.walking[:0]
         self._step = 0
@@ -199,7 +199,7 @@ class Environment:
             self._step,
             agents.copy(),
             keys,
-            self._instructions[keys],
+            self._instructions[agents],
             scenery.viewpoints[places],
             headings,
             candidates,

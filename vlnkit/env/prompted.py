@@ -27,7 +27,8 @@ Your choices:
 $choices
 
 Answer in two lines. The first is "Thought: " and a sentence on how far you have come and what is next. \
-The second is "Action: " and the label of one choice, in its square brackets."""
+The second is "Action: " and the label of one choice, as in "Action: [1]" or "Action: [stop]".\
+"""
 FIELDS = ("instruction", "history", "surroundings", "choices")
 
 ACTION = re.compile(r"\baction\s*:\s*(.*)", re.IGNORECASE)
