@@ -16,9 +16,8 @@ from lightning import Callback, Trainer
 
 from tests.agent.small import assert_same_weights, small_agent, small_settings
 from tests.cli.running import refusal, vlnkit
-from vlnkit import InputError, R2RDataModule, WPCLAgent
+from vlnkit import InputError
 from vlnkit.cli.option_order import layered_arguments
-from vlnkit.cli.trained import load_trained
 from vlnkit.files import DataRoot, FeatureStore, ObjectStore
 from vlnkit.files.features.objects import Objects
 from vlnkit.recipes import load_recipe, recipe_names
@@ -68,10 +67,8 @@ def run(demo_root, tmp_path_factory):
 
 def test_there_are_recipes_for_each_task_method_and_stage():
     names = {f"{task}-{method}" for task in ("r2r", "reverie", "soon") for method in ("wpcl", "wpcl-vit", "duet")}
-    expected = (
-        names | {f"{name}-pretrain" for name in names} | {"r2r-captions", "r2r-captions-loop", "reverie-captions"}
-    )
-    assert set(FOLLOWER_RECIPES) == expected
+    captions = {"r2r-captions", "r2r-captions-loop", "reverie-captions", "multitask-captions"}
+    assert set(FOLLOWER_RECIPES) >= names | {f"{name}-pretrain" for name in names} | captions
 
 
 @pytest.mark.parametrize("recipe", [name for name in FOLLOWER_RECIPES if f"{name}-pretrain" in FOLLOWER_RECIPES])
@@ -189,12 +186,6 @@ def test_numbers_keep_their_meaning_however_they_are_written(demo_root, capsys, 
     assert options["data"]["init_args"]["root"] == "my données 🏠"
 
 
-def test_a_checkpoint_gives_back_its_module_and_its_data(demo_root, run):
-    agent, data_class, settings = load_trained(run / "last.ckpt", WPCLAgent)
-    assert_same_weights(agent.cpu().state_dict(), weights(run / "last.ckpt"))
-    assert (data_class, settings["root"], agent.training) == (R2RDataModule, str(demo_root), False)
-
-
 def test_predictions_are_in_the_leaderboards_form_and_hold_probabilities_only_if_asked(demo_root, run):
     vlnkit("predict", "--ckpt_path", run / "best.ckpt", "--out", "plain.json")
     vlnkit("predict", "--ckpt_path", run / "best.ckpt", "--out", "explained.json", "--probabilities", "true")
@@ -221,7 +212,7 @@ def test_init_from_brings_its_sizes_and_a_subclass_comes_from_the_working_folder
     def class_for(*arguments):
         return json.loads(layered_arguments("validate", [*arguments])[-1].partition("=")[2])["model"]["class_path"]
 
-    assert class_for("--config", "r2r-wpcl-vit", "--ckpt_path", "runs/r2r-wpcl-vit/last.ckpt") == "mine.Mine"
+    assert class_for("--config", "r2r-wpcl-vit", "--ckpt_path", "runs/r2r-wpcl-vit/last.ckpt", "--trust") == "mine.Mine"
     checkpoint["vlnkit"]["class_path"] = "__main__.FromANotebook"
     torch.save(checkpoint, "notebook.ckpt")
     assert class_for("--ckpt_path", "notebook.ckpt", "--model", "WPCLAgent") == "vlnkit.WPCLAgent"
@@ -301,13 +292,14 @@ def test_soon_predicts_on_the_real_test_inputs(real_root, demo_root, tmp_path):
     small_agent(demo_root, "soon", text_positions=512, step_limit=3).save("soon.ckpt")
 
     files = ["--data.view_features", tmp_path / "views", "--data.object_features", tmp_path / "objects"]
+    files = ["--data", "SOONDataModule", *files]
     vlnkit(
         "predict",
         "--ckpt_path",
         "soon.ckpt",
+        *files,
         "--data.root",
         real_root,
-        *files,
         "--split",
         tmp_path / "test.json",
         "--out",

@@ -1,29 +1,46 @@
 """``vlnkit fit``, ``validate``, ``test`` and ``predict``."""
 
+import argparse
 import logging
+import os
 import re
+import traceback
 import warnings
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 import yaml
+from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from vlnkit.agent.ensemble import WALKING_SETTINGS, Ensemble
+from vlnkit.agent.navigator import Navigator
 from vlnkit.cli.main import TRAINER_COMMANDS
 from vlnkit.cli.option_order import layered_arguments
-from vlnkit.data.modules import VLNDataModule
+from vlnkit.cli.options import add_overwrite_option
+from vlnkit.cli.run_summary import summarise_run
+from vlnkit.cli.trained import add_trust_option
+from vlnkit.data.base import VLNDataModule
 from vlnkit.errors import InputError
 from vlnkit.files.root import require_root
 from vlnkit.recipes import recipe_names
-from vlnkit.training.callbacks import EpochProgress, KeepCheckpoints, KeepOptions, ReportScores, WritePredictions
+from vlnkit.training.callbacks import KeepCheckpoints, KeepOptions, WritePredictions
+from vlnkit.training.cluster import is_alone_among_tasks, requeued_checkpoint, retire_requeue_files
+from vlnkit.training.folder import RunFolder
 from vlnkit.training.module import VLNModule
+from vlnkit.training.progress import ReportScores, ShowProgress
+from vlnkit.training.saved import Saved
+from vlnkit.training.stored import only_running
 from vlnkit.utils.class_paths import import_from_working_folder
 from vlnkit.utils.precision import PRECISIONS, default_device, fastest_dtype
+from vlnkit.utils.progress import say
 
 # Lightning's remarks that do not apply: our loaders resume exactly, and frozen models are meant to be in eval mode.
 NOT_FOR_OUR_USERS = (
@@ -32,6 +49,7 @@ NOT_FOR_OUR_USERS = (
     r"Found \d+ module\(s\) in eval mode",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     "`broadcast_buffers` is deprecated",
+    r"The number of training batches \(\d+\) is smaller than the logging interval",
     "TPU available",
     ".*Tip:",
 )
@@ -56,7 +74,7 @@ class TrainerCLI(LightningCLI):
     datamodule: VLNDataModule
 
     def __init__(self, command: str, arguments: list[str]) -> None:
-        self.command = command
+        self.command, self.arguments = command, arguments
         # typing's cache turns these into Union[float, int] if another package wrote that first. The parser would
         # then read 1 batch as 1.0, which is all of them.
         Trainer.__init__.__annotations__.update(dict.fromkeys(BATCH_LIMITS, int | float | None))
@@ -81,37 +99,75 @@ class TrainerCLI(LightningCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        use = "resume" if self.command == "fit" else "run: vlnkit's, or DUET's"
-        parser.add_argument("--ckpt_path", type=str | None, help=f"The checkpoint to {use}.")
+        use = "to resume" if self.command == "fit" else "to run, vlnkit's or DUET's, or a model folder or Hub name"
+        parser.add_argument("--ckpt_path", type=str | None, help=f"The checkpoint {use}.")
         parser.add_argument("--init_from", type=str | None, help="Take only the weights of this file or model.")
+        add_trust_option(parser)
         if self.command == "fit":
             parser.add_argument("--new_features", type=bool, default=False, help="Fine-tune on other features.")
         else:
             parser.add_argument("--split", type=str | None, help="A split, or an annotation file.")
+            together = "More followers, which walk as one with --ckpt_path's, on its data."
+            parser.add_argument("--ensemble", type=str, nargs="+", default=[], metavar="CKPT", help=together)
         if self.command == "predict":
             parser.add_argument("--out", type=str | None, help="The file to write.")
             recorded = "Also record a follower's probabilities at each step, for `vlnkit show`."
             parser.add_argument("--probabilities", type=bool, default=False, help=recorded)
+        if self.command in ("fit", "predict"):
+            add_overwrite_option(parser)
 
     def before_instantiate_classes(self) -> None:
         config = self.config
-        if self.command == "predict" and (not config.out or Path(config.out).is_dir()):
+        if self.command == "predict" and not config.out:
             raise InputError("Name the file to write with --out FILE.")
+        if config.get("new_features") and config.init_from is None and config.ckpt_path is None:
+            raise InputError("--new_features says how to take the weights of --init_from. Give that too.")
+        if config.get("new_features") and config.ckpt_path is not None and self._flags().new_features:
+            raise InputError("A resumed run keeps its features. For --new_features, give the file to --init_from.")
         if split := config.get("split"):
             key = "val_splits" if self.command == "validate" else f"{self.command}_split"
             config.data.init_args[key] = [split] if self.command == "validate" else split
+            for own in (config.data.init_args.get("task_options") or {}).values():
+                own.pop(key, None)  # or a task's own split would overrule the flag
         # Absolute, so that the checkpoint finds its data from any working folder.
         root = Path(config.data.init_args.root).expanduser().absolute()
         require_root(root)  # before a model is fetched and loaded
         config.data.init_args.root = str(root)
+        if self.command == "fit":
+            self._prepare_folder()
+        elif self.command == "predict" and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+            data = self.parser.instantiate_classes(Namespace(data=config.data)).data
+            inputs = [config.ckpt_path, config.init_from, *config.ensemble, *self._flags().config]
+            self._writer().check_files(data, inputs)
+
+    def _flags(self) -> argparse.Namespace:
+        """Give what the command line itself says, where that matters beside what the options come to."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("-c", "--config", action="append", default=[])
+        parser.add_argument("--new_features")
+        add_trust_option(parser)
+        return parser.parse_known_args(self.arguments)[0]
+
+    def _writer(self) -> WritePredictions:
+        return WritePredictions(self.config.out, self.config.probabilities, self.config.overwrite)
+
+    def _prepare_folder(self) -> None:
+        """Refuse a folder that is in use before a model is loaded, and decide what a SLURM job resumes."""
+        config = self.config
+        if config.trainer.fast_dev_run:
+            return
+        folder = RunFolder(config.trainer.default_root_dir or ".")
+        if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+            with folder.claim():
+                pass  # KeepCheckpoints holds it, in whichever process trains
+        if own := requeued_checkpoint(folder.path):
+            config.ckpt_path, config.init_from = str(own), None
+        elif config.ckpt_path is None and SLURMEnvironment.detect():
+            retire_requeue_files(folder.path)
 
     def instantiate_classes(self) -> None:
-        try:
+        with only_running(self.command != "fit"):
             super().instantiate_classes()
-        except ValueError as error:  # the parser wraps a constructor's refusal in a page of detail
-            if isinstance(error.__cause__, InputError | OSError | torch.OutOfMemoryError):
-                raise error.__cause__ from None
-            raise
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         given = self.config_init.trainer
@@ -126,31 +182,65 @@ class TrainerCLI(LightningCLI):
             kwargs["logger"] = self.command == "fit" and CSVLogger(given.default_root_dir or ".", name="logs")
         if isinstance(given.val_check_interval, int) and given.check_val_every_n_epoch == 1:
             kwargs["check_val_every_n_epoch"] = None  # count the interval across epochs
+        if is_alone_among_tasks() and not given.plugins:
+            kwargs["plugins"] = [LightningEnvironment()]
+        if given.enable_progress_bar is not False and not given.barebones and not _first(callbacks, ProgressBar):
+            callbacks.append(ShowProgress())
         if self.command == "fit":
             options = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+            del options["overwrite"], options["trust"]  # asked of one command, and not of whoever reuses its options
             callbacks += [KeepOptions(options), ReportScores()]
-            if given.enable_checkpointing is not False and not any(isinstance(c, KeepCheckpoints) for c in callbacks):
+            if given.enable_checkpointing is not False and not _first(callbacks, KeepCheckpoints):
                 callbacks.append(KeepCheckpoints())
-            if given.enable_progress_bar is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
-                callbacks.append(EpochProgress())
+            if keeper := _first(callbacks, KeepCheckpoints):
+                keeper.overwrite |= self.config.overwrite
         if self.command == "predict":
-            callbacks.append(WritePredictions(self.config.out, self.config.probabilities))
-        try:
-            return super().instantiate_trainer(**kwargs)
-        except ValueError as error:
-            raise InputError(str(error)) from None
+            callbacks.append(self._writer())
+        trainer = super().instantiate_trainer(**kwargs)
+        self._check_trainer(trainer)
+        return trainer
+
+    def _check_trainer(self, trainer: Trainer) -> None:
+        """Refuse what Lightning would quietly do in another way than it was asked."""
+        if (
+            self.command == "fit"
+            and str(self.config.trainer.precision) in ("16", "16-mixed")
+            and trainer.precision != "16-mixed"
+        ):
+            raise InputError("A CPU cannot train in 16-mixed. Set --trainer.precision to bf16-mixed or 32.")
+        tasks, asked = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)), trainer.num_devices * trainer.num_nodes
+        if trainer.world_size != asked or tasks not in (1, asked):
+            raise InputError(
+                f"The job has {max(tasks, trainer.world_size)} tasks, but --trainer.devices and --trainer.num_nodes "
+                f"come to {asked}. Start one task for each device, with srun."
+            )
+
+    def _ensemble(self) -> Ensemble:
+        if not isinstance(self.model, Navigator):
+            raise InputError("Only followers can walk as an ensemble. Leave out --ensemble.")
+        walking = {name: self.model.hparams.get(name) for name in WALKING_SETTINGS}
+        others = [Saved.open(path, self.model.kind, trust=self._flags().trust) for path in self.config.ensemble]
+        return Ensemble([self.model, *(saved.module_class(Navigator).restore(saved, walking) for saved in others)])
 
     def run(self) -> None:
         """Load the weights and run the command."""
         checkpoint, start = self.config.ckpt_path, self.config.init_from
         if self.command != "fit":
             self.model.load_weights(checkpoint if start is None else start, complete=True)
+            if self.config.ensemble:
+                self.model = self._ensemble()
             options: dict[str, Any] = {"return_predictions": False} if self.command == "predict" else {}
         else:
             if start is not None:
                 self.model.load_weights(start, new_features=self.config.new_features)
-            options = {"ckpt_path": checkpoint, "weights_only": True}
+            options = {"ckpt_path": checkpoint and Path(checkpoint).expanduser(), "weights_only": True}
         getattr(self.trainer, self.command)(self.model, datamodule=self.datamodule, **options)
+        if self.command == "fit" and self.trainer.is_global_zero and not self.config.trainer.fast_dev_run:
+            say(summarise_run(self.trainer, self.datamodule))
+
+
+def _first(callbacks: list[Any], kind: type) -> Any:
+    return next((callback for callback in callbacks if isinstance(callback, kind)), None)
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -161,13 +251,32 @@ def main(command: str, arguments: list[str]) -> None:
         warnings.filterwarnings("ignore", start)
     try:
         TrainerCLI(command, arguments).run()
-    except MisconfigurationException as error:
-        raise InputError(str(error)) from None
-    except torch.OutOfMemoryError:
-        raise InputError(
+    except Exception as error:
+        if (refusal := _as_refusal(error)) is None:
+            raise
+        raise refusal from None
+
+
+def _as_refusal(error: BaseException) -> Exception | None:
+    """Give the one-line form of an error that the user can mend."""
+    if isinstance(error, InputError | OSError):
+        return error
+    if isinstance(error, torch.OutOfMemoryError):
+        return InputError(
             "The device ran out of memory. Lower --data.batch_size and raise --trainer.accumulate_grad_batches "
             "by the same factor, or lower --data.eval_batch_size."
-        ) from None
+        )
+    if isinstance(error, ValueError) and error.__cause__ and (cause := _as_refusal(error.__cause__)):
+        return cause  # the parser wraps a constructor's refusal in a page of detail
+    frames = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    lightning_refuses = isinstance(error, ValueError | RuntimeError | ImportError) and any(
+        name.startswith("lightning.") for name in frames[-1:]
+    )
+    return (
+        InputError(" ".join(str(error).split()))
+        if lightning_refuses or isinstance(error, MisconfigurationException)
+        else None
+    )
 
 
 def _is_news(record: logging.LogRecord) -> bool:

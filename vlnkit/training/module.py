@@ -6,41 +6,50 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import torch
-from lightning import Trainer
+from lightning.pytorch.callbacks import LearningRateFinder
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 from torch.optim import Optimizer
 from torchmetrics import Metric
 
+from vlnkit.data.base import VLNDataModule
 from vlnkit.data.batch import Batch
-from vlnkit.data.modules import VLNDataModule
 from vlnkit.data.needs import DataNeeds
-from vlnkit.errors import InputError
+from vlnkit.tasks import Task, get_task
 from vlnkit.training.checkpoints import AtomicCheckpointIO
 from vlnkit.training.muon import OptimizerName, build_optimizer
 from vlnkit.training.optimizing import clip_gradients
+from vlnkit.training.resuming import ResumeAsAsked
+from vlnkit.training.stopping import RequireFinite, StopBetweenSteps, require_finite_weights
 from vlnkit.training.stored import StoredModule
 from vlnkit.utils.reading import PathLike
 
+SELECTION_MEAN = "selection_mean"
+
 
 class VLNModule(StoredModule):
-    """Seeds each step, and scores each split.
+    """Seeds each step, guards the run, and scores each split.
 
     Attributes:
-        selection_score: The score that picks the best checkpoint.
+        selection_score: The score that picks the best checkpoint. None leaves the choice to each split's task.
+        score_settings: The settings that change what the scores mean.
         clips_each_group: Whether each of the optimiser's groups is clipped by its own norm, or all by one.
         records_decisions: Whether a follower's predictions include its probabilities at each decision.
+        split_tasks: The task of each split in the latest validation or test.
+        selected: The logged scores whose mean picks the best checkpoint.
     """
 
-    selection_score: ClassVar[str]
+    selection_score: ClassVar[str | None] = None
+    score_settings: ClassVar[tuple[str, ...]] = ()
     clips_each_group: ClassVar[bool] = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.monitored = self.selection_score
-        self.just_stepped = False
         self.records_decisions = False
+        self.split_tasks: dict[str, Task] = {}
+        self.selected: list[str] = []
+        self._step_before: float = math.inf
         self._scores: dict[str, Metric] = {}
         self._usual_intervals: tuple[Any, Any] | None = None
 
@@ -48,6 +57,16 @@ class VLNModule(StoredModule):
     def data_needs(self) -> DataNeeds:
         """What the module asks of its DataModule."""
         return DataNeeds(self.feature_size)
+
+    @property
+    def monitored(self) -> str:
+        """The name under which the score that picks the best checkpoint is logged."""
+        return self.selected[0] if len(self.selected) == 1 else SELECTION_MEAN
+
+    @property
+    def just_stepped(self) -> bool:
+        """Whether the latest batch ended with an optimiser step."""
+        return self.global_step > self._step_before
 
     @property
     def finished_stage(self) -> str | None:
@@ -63,7 +82,14 @@ class VLNModule(StoredModule):
     @property
     def at_milestone(self) -> bool:
         """Whether the latest step must be validated, whatever the validation interval."""
-        return self.global_step == self.trainer.max_steps
+        trainer = self.trainer
+        last_epoch_ends = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+        return self.global_step == trainer.max_steps or last_epoch_ends
+
+    def is_lower_better(self, logged: str) -> bool:
+        """Tell whether a better model lowers a logged score, such as ``val_unseen/ne``."""
+        split, _, name = logged.rpartition("/")
+        return split in self.split_tasks and name in self.split_tasks[split].lower_is_better
 
     def build_scores(self, batch: Batch) -> Metric:
         """Make the metric for one split."""
@@ -74,9 +100,11 @@ class VLNModule(StoredModule):
         raise NotImplementedError
 
     def setup(self, stage: str) -> None:
+        self._add_guards()
         strategy = self.trainer.strategy
         if isinstance(strategy, DDPStrategy):
-            # Some steps leave a head or a whole network unused, and no buffer ever changes.
+            # Some steps leave a head or a whole network unused, and no buffer ever changes. Lightning has no public way
+            # to say so once the Trainer is made.
             strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
             strategy._ddp_kwargs.setdefault("broadcast_buffers", False)
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # torch 2.11 lacks its successor
@@ -85,13 +113,18 @@ class VLNModule(StoredModule):
         if data := self.datamodule:
             self.check_scenes(data.scenes)
 
-    @property
-    def attached_trainer(self) -> Trainer | None:
-        """The Trainer, or None for a module that is used without one."""
-        try:
-            return self.trainer
-        except RuntimeError:
-            return None
+    def _add_guards(self) -> None:
+        """Surround the Trainer's callbacks with ours. ``configure_callbacks`` could not set their order."""
+        trainer: Any = self.trainer
+        first = [ResumeAsAsked(self.datamodule), RequireFinite(scales_loss=self.loss_scaler is not None)]
+        guards = (ResumeAsAsked, RequireFinite, StopBetweenSteps)
+        others = [callback for callback in trainer.callbacks if not isinstance(callback, guards)]
+        trainer.callbacks = [*first, *others, StopBetweenSteps()]
+
+    def on_fit_start(self) -> None:
+        trainer: Any = self.trainer
+        if any(isinstance(callback, LearningRateFinder) for callback in trainer.callbacks):
+            trainer.strategy.setup_optimizers(trainer)  # the old schedule would put the old rate back
 
     @property
     def loss_scaler(self) -> torch.amp.GradScaler | None:
@@ -136,17 +169,15 @@ class VLNModule(StoredModule):
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if batch.seed is not None:
             torch.manual_seed(batch.seed)
-        self.just_stepped = False
+        self._step_before = self.global_step
         self._restore_intervals()
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        self.just_stepped = True
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if self.just_stepped and self.at_milestone:
             trainer = self.trainer
             self._usual_intervals = trainer.val_check_batch, trainer.check_val_every_n_epoch
+            if trainer.val_check_batch is None and self.global_step >= self.last_step:
+                trainer.should_stop = True  # which alone overrules an interval of time
             trainer.val_check_batch, trainer.check_val_every_n_epoch = 1, None
 
     def on_train_end(self) -> None:
@@ -159,23 +190,32 @@ class VLNModule(StoredModule):
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         if batch.split not in self._scores:
+            self.split_tasks[batch.split] = get_task(batch.task or batch.items[0].task)
             # NCCL gathers only from the GPU, and some other devices have no float64.
             self._scores[batch.split] = self.build_scores(batch).to(self.device if self.on_gpu else "cpu")
         self.evaluate(batch, self._scores[batch.split])
 
     def on_validation_epoch_start(self) -> None:
         self._scores.clear()
+        self.split_tasks = {}
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
             return
+        asked = self.datamodule.selection_splits() if self.datamodule and not self.trainer.testing else []
+        splits = [split for split in asked if split in self._scores] or list(self._scores)[-1:]
+        self.selected = [
+            f"{split}/{self.selection_score or self.split_tasks[split].selection_score}" for split in splits
+        ]
+        logged = {}
         for split, metric in self._scores.items():
-            self.monitored = f"{split}/{self.selection_score}"
-            scores = metric.compute()
-            self.latest_scores[split] = {name: float(value) for name, value in scores.items()}
-            for name, value in scores.items():
-                # The metric has already gathered every process, so all log one value.
-                self.log(f"{split}/{name}", value.float(), prog_bar=name == self.selection_score, sync_dist=True)
+            self.latest_scores[split] = {name: float(value) for name, value in metric.compute().items()}
+            logged |= {f"{split}/{name}": value for name, value in self.latest_scores[split].items()}
+        if len(self.selected) > 1 and logged.keys() >= set(self.selected):
+            logged[SELECTION_MEAN] = sum(logged[name] for name in self.selected) / len(self.selected)
+        for name, value in logged.items():
+            # The metric has already gathered every process, so all log one value.
+            self.log(name, value, prog_bar=name == self.monitored, sync_dist=True)
 
     def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.validation_step(batch, batch_idx, dataloader_idx)
@@ -186,16 +226,10 @@ class VLNModule(StoredModule):
     def on_test_epoch_end(self) -> None:
         self.on_validation_epoch_end()
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        if self.attached_trainer and self.trainer.state.fn == "fit" and checkpoint.get("optimizer_states"):
-            stored, asked = (each.get("optimizer", "adamw") for each in (checkpoint["hyper_parameters"], self.hparams))
-            if stored != asked:
-                raise InputError(
-                    f"The checkpoint was trained with optimizer={stored}, not {asked}. Resume with --ckpt_path alone, "
-                    "or take only its weights with --init_from."
-                )
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        require_finite_weights(self)
+        super().on_save_checkpoint(checkpoint)
 
     def write_predictions(self, path: PathLike, predictions: list[Any], data: VLNDataModule) -> None:
-        """Write what ``predict_step`` gave for ``data``'s ``predict_split`` as one file."""
+        """Write what ``predict_step`` gave for the ``predict_split`` of one task's DataModule as one file."""
         raise NotImplementedError
