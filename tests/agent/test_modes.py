@@ -123,6 +123,13 @@ def test_the_walk_back_to_the_likeliest_stop_can_be_turned_off(demo_root):
         assert longer.viewpoints[: len(walk.viewpoints)] == walk.viewpoints
 
 
+def test_logits_that_are_not_finite_give_no_trajectories(demo_root):
+    agent = small_agent(demo_root)
+    torch.nn.init.constant_(agent.policy.fusion[0].bias, torch.nan)
+    with pytest.raises(InputError, match="not finite"):
+        agent.predict_step(small_data(demo_root).batch("test"))
+
+
 def test_moves_that_would_be_left_out_are_refused(demo_root):
     agent, batch = small_agent(demo_root, step_limit=2), small_data(demo_root).batch("train")[:1]
     with pytest.raises(InputError, match="from 2 to 3"):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,6 +60,9 @@ class Ensemble(Follower):
     def check_scenes(self, scenes: Scenes) -> None:
         for member in self.members:
             member.check_scenes(scenes)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        raise InputError("An ensemble has no checkpoint of its own. Save each member.")
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

@@ -17,7 +17,7 @@ from vlnkit.agent.network.policy import Policy
 from vlnkit.agent.panoramas import Panoramas, ViewLayout
 from vlnkit.agent.rollout import Rollout
 from vlnkit.agent.scores import Scores
-from vlnkit.agent.settings import check_choice, refuse_idle
+from vlnkit.agent.settings import check_choice, check_range, refuse_idle
 from vlnkit.agent.speed.cuda_graphs import accelerated
 from vlnkit.agent.text import PretrainedTextEncoder, TextEncoder, stock_text_encoder
 from vlnkit.agent.walking import walk_then_score
@@ -135,7 +135,10 @@ class Navigator(Follower, StoredFollower):
         self.save_hyperparameters()
         self.keep_settings()
         self.feature_size, self.object_feature_size = feature_size, object_feature_size
-        if hidden_size < 1 or hidden_size % (num_heads or HEAD_WIDTH):
+        check_range(self.hparams, ("feature_size", "hidden_size", "num_heads", "feed_forward_size"), 1)
+        check_range(self.hparams, ("text_layers", "panorama_layers", "map_layers", "local_layers"), 0)
+        check_range(self.hparams, ("dropout", "attention_dropout", "feature_dropout", "text_dropout"), 0, 1)
+        if hidden_size % (num_heads or HEAD_WIDTH):
             raise InputError(f"Set num_heads to a number that divides the hidden size, {hidden_size}.")
         if max(map_layers, local_layers) < 1 or (object_feature_size and local_layers < 1):
             raise InputError("The agent needs map_layers or local_layers, and local_layers to choose objects.")

@@ -12,6 +12,7 @@ from torch import Tensor
 from vlnkit.agent.expert import local_labels
 from vlnkit.agent.losses.masking import MaskedRegions, MaskedWords
 from vlnkit.agent.rollout import Rollout
+from vlnkit.agent.settings import check_range
 from vlnkit.agent.wpcl import Schedule, WPCLAgent, summed_cross_entropy
 from vlnkit.data.batch import Batch
 from vlnkit.data.needs import DataNeeds
@@ -69,6 +70,7 @@ class WPCLPretrainer(WPCLAgent):
         )
         if not tasks or set(tasks) - {"sap", "mlm", "mrc"}:
             raise InputError(f"tasks is {tasks!r}. List some of sap, mlm and mrc.")
+        check_range(self.hparams, ("off_path_share", "mask_share"), 0, 1)
         self.loss_weights["sap"] = 1.0  # gamma balances fine-tuning's two passes
         self.masked_words = MaskedWords(self, mask_share) if "mlm" in tasks else None
         self.masked_regions = MaskedRegions(self, mask_share, view_classes, object_classes) if "mrc" in tasks else None

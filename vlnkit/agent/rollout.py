@@ -17,6 +17,7 @@ from vlnkit.env.map_steps import STOP, Steps
 from vlnkit.env.maps import Maps
 from vlnkit.env.rewards import Referee, Rewards
 from vlnkit.env.walks import Walks
+from vlnkit.errors import InputError
 from vlnkit.metrics.navigation import score_trajectory
 from vlnkit.world.episode import Decision, Trajectory
 
@@ -145,9 +146,12 @@ class Rollout:
     @cached_property
     def _final_decisions(self) -> np.ndarray:
         """The row of the decision at whose viewpoint each episode ends, ``[episodes]``."""
-        merit = self.steps.time
-        if self._returns_to_best_stop:
-            merit = torch.cat([scores.logits.detach().softmax(dim=1)[:, STOP] for scores in self._scores]).cpu().numpy()
+        stops = torch.cat([scores.logits.detach().softmax(dim=1)[:, STOP] for scores in self._scores]).cpu().numpy()
+        if np.isnan(stops).any():  # argmax would have taken "stop", and the walks would pass for a poor agent's
+            raise InputError(
+                "The agent's logits are not finite. Its weights or the features hold NaN, or the precision is too low."
+            )
+        merit = stops if self._returns_to_best_stop else self.steps.time
         return self._rows[np.arange(len(self._rows)), np.where(self._rows < 0, -1, merit[self._rows]).argmax(axis=1)]
 
     def _finished_walks(self) -> Walks:

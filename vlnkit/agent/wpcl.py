@@ -20,7 +20,7 @@ from vlnkit.agent.losses.contrast import (
 )
 from vlnkit.agent.navigator import PARTS, Navigator
 from vlnkit.agent.rollout import Rollout
-from vlnkit.agent.settings import check_choice
+from vlnkit.agent.settings import check_choice, check_range
 from vlnkit.agent.speed.packing import Packing, to_tensor
 from vlnkit.data.batch import Batch
 from vlnkit.data.needs import DataNeeds
@@ -71,6 +71,7 @@ class WPCLAgent(Navigator):
         super().__init__(**network)
         check_choice("history_views", history_views, HistoryViews)
         check_choice("schedule", schedule, Schedule)
+        check_range(self.hparams, ("gamma", "alpha", "learning_rate", "weight_decay", "warmup_steps"), 0)
         if alpha:
             object_feature_count(self.feature_size, object_fraction, temperature)
         self.loss_weights = {"sap": gamma, "pcon": alpha}
