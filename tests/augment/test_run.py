@@ -118,7 +118,7 @@ def test_filters_keep_exactly_what_passes(run, models, demo_root, tmp_path, task
 
 
 def test_a_sentence_is_kept_once_in_each_house(run, tmp_path):
-    record = run(speaker="parrot.ckpt", paths=9, batch_size=2)
+    record = run(speaker="parrot.ckpt", trust=True, paths=9, batch_size=2)
     texts = [text for _, text in said(tmp_path / "out.json")]
     assert record.instructions == {"spoken": 36, "distinct": 12}
     assert texts.count("Go left.") == 3 and sum(text.startswith("Find") for text in texts) == 9
@@ -192,6 +192,7 @@ def test_the_speaker_is_gone_before_the_follower_loads(run, monkeypatch):
         ({"speaker": "r2r.ckpt"}, "holds a follower, but a speaker"),
         ({"speaker": "generator.ckpt", "filter": "discriminator"}, "no trained discriminator"),
         ({"speaker": "early.ckpt", "filter": "discriminator"}, "no trained discriminator"),
+        ({"speaker": "parrot.ckpt"}, "--trust"),
         ({"task": None}, "does not say what its task is"),
         ({"root": None}, "does not say where its data is"),
         ({"speaker_data": {"views": "x"}}, "has no option views"),

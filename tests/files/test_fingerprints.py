@@ -6,6 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from tests.world.drawn import load, save
 from vlnkit.files import DataRoot, FeatureStore, ObjectLists, ObjectStore
@@ -94,7 +95,7 @@ def test_embedded_captions_are_known_by_their_text_and_encoder(own_root, tiny_be
     file.write_text(file.read_text().replace('"a ', '"one '))
     assert changed_houses(first.fingerprint, embedded().fingerprint) == ["house001"]
 
-    weights = bytearray((tmp_path / "moved/model.safetensors").read_bytes())
-    weights[len(weights) // 2] ^= 1
-    (tmp_path / "moved/model.safetensors").write_bytes(weights)
+    weights = load_file(tiny_bert / "model.safetensors")
+    weights["encoder.layer.0.output.dense.weight"] *= -1
+    save_file(weights, tmp_path / "moved/model.safetensors", {"format": "pt"})
     assert changed_houses(first.fingerprint, embedded(tmp_path / "moved").fingerprint) == sorted(first.fingerprint)

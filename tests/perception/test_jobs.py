@@ -107,6 +107,20 @@ def test_bad_pictures_are_named_and_the_store_waits_until_they_are_mended(home, 
     assert not (home / "views.unfinished").exists()
 
 
+@pytest.mark.parametrize(
+    ("command", "option", "model"), [("features", "--backbone", "resnet"), ("objects", "--model", "detr")]
+)
+def test_a_finished_job_is_done_again_only_when_asked(home, tiny_model, capsys, command, option, model):
+    arguments = [command, home, option, tiny_model(model), "--out", home / "out"]
+    on_pictures(*arguments)
+    with pytest.raises(SystemExit, match="1"):
+        on_pictures(*arguments)
+    assert "pass --overwrite" in capsys.readouterr().err
+    written = (home / "out").stat().st_mtime_ns
+    on_pictures(*arguments, "--overwrite", *(["--threshold", 0.1] if command == "objects" else []))
+    assert (home / "out").stat().st_mtime_ns > written
+
+
 def test_pictures_are_decoded_while_the_model_runs_and_only_a_few_are_held(tmp_path, monkeypatch):
     for number in range(8):
         write_home(tmp_path, f"house{number}")

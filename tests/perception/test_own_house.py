@@ -100,7 +100,7 @@ def test_other_features_of_the_same_width_are_refused(trained, tiny_model, capsy
     on_pictures("features", trained, *options, "--out", trained / "coarse")
     with pytest.raises(SystemExit, match="1"):
         follow(trained, "Go to the office.", "--start", "hall", "--view-features", "coarse")
-    assert "was trained on view features from" in capsys.readouterr().err
+    assert "was trained on other view features" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_mistakes_are_explained(trained, capsys, instruction, start, message):
 
 def test_a_checkpoint_without_options_needs_its_data_named(trained, tmp_path, capsys):
     checkpoint = torch.load(trained / "run/last.ckpt", weights_only=True)
-    del checkpoint["vlnkit"]["options"]
+    del checkpoint["vlnkit"]["options"], checkpoint["vlnkit"]["data"]
     torch.save(checkpoint, tmp_path / "bare.ckpt")
     command = ["follow", tmp_path / "bare.ckpt", "Go to the kitchen.", "--start", "hall", "--out", tmp_path / "a.svg"]
     with pytest.raises(SystemExit, match="1"):

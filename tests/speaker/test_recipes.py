@@ -23,7 +23,7 @@ def in_new_process(*arguments):
 
 def logged(folder, name):
     with (folder / "logs" / "version_0" / "metrics.csv").open() as file:
-        return {int(row["step"]) + 1: float(row[name]) for row in csv.DictReader(file) if row[name]}
+        return {int(row["step"]) + 1: float(row[name]) for row in csv.DictReader(file) if row.get(name)}
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from vlnkit.errors import InputError
 from vlnkit.jobs.journal import SETTINGS, Journal, name_of, sole_job
 from vlnkit.jobs.launching import Devices
 from vlnkit.utils.cache import digest
-from vlnkit.utils.hugging_face import load_pretrained
+from vlnkit.utils.hugging_face import load_tokenizer
 from vlnkit.utils.reading import PathLike
 from vlnkit.utils.writing import atomic
 from vlnkit.world.episode import Instruction, Item
@@ -48,6 +48,7 @@ def augment(
     devices: int | None = None,
     accelerator: str | None = None,
     overwrite: bool = False,
+    trust: bool = False,
 ) -> Record:
     """Sample new paths, describe them, filter the descriptions, and write them as an annotation file.
 
@@ -55,8 +56,8 @@ def augment(
 
     Args:
         out: A .json or .jsonl file.
-        speaker: A speaker's checkpoint, or its ``save_pretrained`` folder.
-        follower: A follower's checkpoint.
+        speaker: A speaker's checkpoint, folder or Hub name.
+        follower: The same for a follower.
         filter: Whose test an instruction must pass. By default the follower's, if there is one.
         spoken: An earlier output to filter, in place of sampling and speaking.
         paths: How many to sample. By default as many as the training split has.
@@ -66,7 +67,7 @@ def augment(
         threshold: The probability of being real that the discriminator must give. By default 0.5.
         seed: Decides the paths and the sampled words.
         root: The data root. By default that of each model's training.
-        task: The benchmark, where the checkpoint does not say.
+        task: The benchmark, where the models do not say, or have several.
         speaker_data: Replaces DataModule options of the speaker's training, such as ``view_features``.
         follower_data: The same for the follower.
         encodings: Add ``instr_encodings``, the ids of uncased BERT's tokenizer, which DUET needs.
@@ -74,6 +75,7 @@ def augment(
         devices: How many GPUs, or processes on a CPU. By default all GPUs.
         accelerator: ``cpu`` or ``cuda``. By default the GPU if there is one.
         overwrite: Replace ``out`` and its record if they exist.
+        trust: Let the models import any class that they name.
     """
     out, filter = Path(out).expanduser(), filter or ("follower" if follower else "none")
     _check_roles(filter, speaker, follower, spoken)
@@ -89,9 +91,10 @@ def augment(
         size, models = batch_size or _fitting_batch_size(hardware.accelerator), {}
         for kind, path, options in (("speaker", speaker, speaker_data), ("follower", follower, follower_data)):
             if path:
-                models[kind] = Model.open(path, kind, task, {**({"root": root} if root else {}), **(options or {})})
-                task = (data := models[kind].data()).task
-                data.build_scenes()  # missing features fail now, and not after hours of speaking
+                models[kind] = Model.open(
+                    path, kind, task, {**({"root": root} if root else {}), **(options or {})}, trust
+                )
+                task, _ = models[kind].task, models[kind].data().scenes  # missing features fail now, not hours later
             elif options:
                 raise InputError(f"--{kind}-data applies only with --{kind}. Leave it out.")
         data, sieves = next(iter(models.values())).data(), _sieves(filter, models, size, threshold)
@@ -184,10 +187,8 @@ def _fitting_batch_size(accelerator: str) -> int:
 
 
 def _bert_tokenizer() -> Any:
-    from transformers import AutoTokenizer
-
     try:
-        return load_pretrained(AutoTokenizer, BERT)
+        return load_tokenizer(BERT)
     except InputError as error:
         raise InputError(f"{error}\nOnly DUET needs its token ids. Pass --no-encodings to go without.") from None
 

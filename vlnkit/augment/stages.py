@@ -167,5 +167,5 @@ class Batches:
                         scenes.view_store.require(scenes.houses[scan])
                     torch.manual_seed(int(name_of(seed, numbers[key]), 16))  # whichever device or run this is
                     # A model that has learnt from held-out data may pass some of that on, in any house.
-                    marks = {"pre_explored": True} if module.pre_explored else {}
+                    marks = {"pre_explored": True} if stage.model.pre_explored else {}
                     yield key, [replace(item, **marks) for item in stage(module, scenes, items)]

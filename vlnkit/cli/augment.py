@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from vlnkit.cli.options import add_device_options, add_overwrite_option, add_task_option
+from vlnkit.cli.trained import add_trust_option
 from vlnkit.utils.yaml_files import parse_value
 
 STEPS = {
@@ -38,12 +39,13 @@ def _parser() -> argparse.ArgumentParser:
     settings: dict[str, Any] = {"nargs": "+", "action": "extend", "type": _setting, "metavar": "KEY=VALUE"}
     parser.add_argument("--out", required=True, metavar="FILE", help="the annotation file to write, .json or .jsonl")
     add_overwrite_option(parser)
+    add_trust_option(parser)
     parser.add_argument(
         "--no-encodings", dest="encodings", action="store_false", help="leave out BERT's token ids, which DUET needs"
     )
 
     group = parser.add_argument_group("speaking")
-    group.add_argument("--speaker", metavar="CHECKPOINT", help="a checkpoint, or a save_pretrained folder")
+    group.add_argument("--speaker", metavar="CHECKPOINT", help="a checkpoint, a model folder or a Hub name")
     group.add_argument("--paths", type=int, metavar="N", help="how many to sample (default: as many as training has)")
     group.add_argument(
         "--houses", nargs="+", metavar="NAME", help="houses or splits (default: train); others are marked pre_explored"

@@ -1,5 +1,6 @@
 """Image backbones from timm and transformers, each with its own preprocessing."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from vlnkit.errors import InputError
-from vlnkit.perception.presets import BackboneChoice, portable_name, weights_digest
+from vlnkit.perception.presets import BackboneChoice, portable_name
 from vlnkit.utils.hugging_face import load_incomplete, load_model, load_pretrained
 from vlnkit.utils.precision import fastest_autocast
 from vlnkit.utils.reading import read_json
@@ -34,7 +35,7 @@ class Backbone:
         self.source = {
             "input": "images",
             "backbone": portable_name(choice.name),
-            "weights": weights_digest(model.parameters()),
+            "weights": _exact_digest(model),
             "output": choice.output,
             "preprocessing": preprocessing,
         }
@@ -159,3 +160,9 @@ def processing(processor: Any) -> dict[str, Any]:
     """Say what an image processor of transformers does."""
     settings = processor.to_dict()
     return {key: settings[key] for key in PROCESSING_STEPS + PROCESSING if settings.get(key) not in (None, False)}
+
+
+def _exact_digest(model: nn.Module) -> str:
+    """Tell apart the weights that have gone by one name. Stored files hold this value, so it must not change."""
+    digests = (hashlib.sha256(weight.detach().contiguous().numpy().data).digest() for weight in model.parameters())
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]

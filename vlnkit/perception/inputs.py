@@ -63,7 +63,8 @@ def locate(root: DataRoot, what: str, name: PathLike) -> Path:
 
 
 def _method(encoder: str) -> tuple[int, str]:
-    return METHOD_VERSION, digest(Path(encoder)) if Path(encoder).is_dir() else encoder
+    folder = Path(encoder).expanduser()
+    return METHOD_VERSION, digest(folder) if folder.is_dir() else encoder
 
 
 def is_captions(path: Path) -> bool:

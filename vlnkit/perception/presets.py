@@ -1,7 +1,6 @@
 """The models that the papers use, under short names. Any other Hub name or folder works in their place."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -56,9 +55,3 @@ LABELLERS = {
 def portable_name(name: str) -> str:
     """Give a Hub name as it is, and of a folder only the last part, which is the same on every machine."""
     return Path(name).resolve().name if Path(name).is_dir() else name
-
-
-def weights_digest(weights: Iterable[Any]) -> str:
-    """Tell apart the weights that have gone by one name, whatever the library calls or orders its tensors."""
-    digests = (hashlib.sha256(weight.detach().contiguous().numpy().data).digest() for weight in weights)
-    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]

@@ -1,13 +1,11 @@
 """Embed short texts with a sentence encoder."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from vlnkit.perception.presets import weights_digest
-from vlnkit.utils.hugging_face import load_model, load_pretrained
+from vlnkit.utils.hugging_face import load_model, load_tokenizer, tokenizer_digest, weights_digest
 from vlnkit.utils.progress import track
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -16,19 +14,17 @@ BATCH_TOKENS = 2048
 
 def encoder_digest(encoder: str) -> str:
     """Know an encoder by its weights and vocabulary, so that a Hub name and a folder with its files are the same."""
-    import torch
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel
 
-    weights = load_model(AutoModel, encoder, dtype=torch.float32).named_parameters()
+    weights = load_model(AutoModel, encoder).named_parameters()
     used = weights_digest(value for name, value in weights if "pooler" not in name)  # a missing pooler is random
-    vocabulary = load_pretrained(AutoTokenizer, encoder).get_vocab()
-    return hashlib.sha256(repr((used, sorted(vocabulary.items()))).encode()).hexdigest()
+    return used + tokenizer_digest(load_tokenizer(encoder))
 
 
 def embed_sentences(sentences: Sequence[str], encoder: str) -> np.ndarray:
     """Give each sentence's mean token state, scaled to a root mean square of 1, as float16 ``[sentences, width]``."""
     import torch
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel
 
     from vlnkit.utils.precision import default_device, fastest_dtype
 
@@ -37,7 +33,7 @@ def embed_sentences(sentences: Sequence[str], encoder: str) -> np.ndarray:
     embeddings = np.empty((len(sentences), model.config.hidden_size), dtype=np.float16)
     if not sentences:
         return embeddings
-    token_ids = load_pretrained(AutoTokenizer, encoder)(list(sentences), truncation=True)["input_ids"]
+    token_ids = load_tokenizer(encoder)(list(sentences), truncation=True)["input_ids"]
     by_length = defaultdict(list)  # batches of one length need no padding
     for row, ids in enumerate(token_ids):
         by_length[len(ids)].append(row)

@@ -234,7 +234,7 @@ class Speaker(SpeakerNetworks):
         if data := self.datamodule:
             if stage == "fit":
                 if not self.trainer.ckpt_path:  # a run that resumes keeps the settings that it began with
-                    check_effects(self.settings, Speaker.__init__.__kwdefaults__ or {}, data.items(data.train_split))
+                    check_effects(self.settings, Speaker.__init__.__kwdefaults__ or {})
                 self.settings.most_objects = self._most_objects(data.scenes)
                 self.study_text(data.items(data.train_split), data.scenes)
             # A prompt for each house, so that one which lacks an input fails now and not at the first validation.

@@ -1,12 +1,11 @@
 """Refuse a speaker's settings that cannot work, and those that would do nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from vlnkit.errors import InputError
 from vlnkit.speaker import scratch
 from vlnkit.speaker.scratch import SCRATCH
-from vlnkit.world.episode import Item
 
 
 def check_ranges(settings: Any) -> None:
@@ -27,7 +26,7 @@ def check_ranges(settings: Any) -> None:
         raise InputError("scratch_dropout, feature_dropout and lora_dropout are shares, from 0 to below 1.")
 
 
-def check_effects(settings: Any, defaults: Mapping[str, Any], training: Sequence[Item]) -> None:
+def check_effects(settings: Any, defaults: Mapping[str, Any]) -> None:
     """Refuse to start training with a setting that was changed from its default, but that nothing would read."""
     bases = {settings.generator, settings.get("discriminator", settings.generator)}
     pretrained = bases != {SCRATCH}
@@ -44,7 +43,6 @@ def check_effects(settings: Any, defaults: Mapping[str, Any], training: Sequence
             settings.turns or settings.side_views or settings.goal_panorama,
             "turns, side_views or goal_panorama",
         ),
-        ("face_target copy_label", any(item.target for item in training), "training items that have a target"),
     )
     for names, met, need in needs:
         for name in names.split():
