@@ -21,9 +21,8 @@ from vlnkit.utils import progress
 SLURM = {"NTASKS": 1, "JOB_ID": 7, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
 
 
-def recipe(root, path, task="r2r", data_class="vlnkit.R2RDataModule", **data):
-    settings = TINY | {"learning_rate": 0.01, "local_layers": int(task != "r2r")}
-    model = {"class_path": "vlnkit.WPCLAgent", "init_args": small_settings(root, task, **settings)}
+def recipe(root, path, data_class="vlnkit.R2RDataModule", **data):
+    model = {"class_path": "vlnkit.WPCLAgent", "init_args": small_settings(root, **TINY, learning_rate=0.01)}
     data |= {"root": str(root), "view_features": "views.hdf5", "batch_size": 1, "eval_batch_size": 12}
     data = {"class_path": data_class, "init_args": {"feature_size": 16, "val_splits": ["val_unseen"]} | data}
     trainer = {"max_steps": 2, "accelerator": "cpu", "default_root_dir": str(path.parent / "run")}
@@ -141,21 +140,19 @@ if __name__ == "__main__":
 
 
 def test_two_processes_stop_together_and_a_mix_is_selected_and_written_by_task(demo_root, capsys):
-    mix = {"tasks": ["r2r", "reverie"], "object_features": "objects.hdf5", "object_feature_size": 16}
-    mix["task_options"] = {"r2r": {"predict_split": "val_seen"}}
-    recipe(demo_root, Path("mix.yaml"), "reverie", "vlnkit.MultiTaskDataModule", **mix)
+    mix = {"tasks": ["r2r", "r4r"], "task_options": {"r2r": {"predict_split": "val_seen"}}}
+    recipe(demo_root, Path("mix.yaml"), "vlnkit.MultiTaskDataModule", **mix)
     Path("two.py").write_text(TWO_PROCESSES)
     done = subprocess.run([sys.executable, "two.py"], capture_output=True, text=True, timeout=600)
     assert done.returncode == 128 + signal.SIGTERM, done.stderr
     assert done.stderr.count("SIGTERM ends the run at step 2") == 1
 
-    spl = []
-    for task in ("r2r", "reverie"):
+    scores = []
+    for task, name in (("r2r", "spl"), ("r4r", "ndtw")):
         vlnkit("score", f"two.{task}.json", "--root", demo_root, "--task", task, "--json")
-        spl.append(json.loads(capsys.readouterr().out)["spl"])
+        scores.append(json.loads(capsys.readouterr().out)[name])
     best = RunFolder("run").read("best")
-    assert (best.step, best.score) == (3, pytest.approx(sum(spl) / 2))
-    assert best.criterion["scores"] == ["r2r/val_unseen/spl", "reverie/val_unseen/spl"]
+    assert scores[0] != scores[1] and (best.step, best.score) == (3, pytest.approx(sum(scores) / 2))
 
-    vlnkit("predict", "--ckpt_path", "run/best.ckpt", "--split", "reverie/val_unseen", "--out", "one.json")
-    assert Path("one.json").read_text() == Path("two.reverie.json").read_text()
+    vlnkit("predict", "--ckpt_path", "run/best.ckpt", "--split", "r4r/val_unseen", "--out", "one.json")
+    assert Path("one.json").read_text() == Path("two.r4r.json").read_text()

@@ -67,7 +67,8 @@ def run(demo_root, tmp_path_factory):
 
 def test_there_are_recipes_for_each_task_method_and_stage():
     names = {f"{task}-{method}" for task in ("r2r", "reverie", "soon") for method in ("wpcl", "wpcl-vit", "duet")}
-    captions = {"r2r-captions", "r2r-captions-loop", "reverie-captions", "multitask-captions"}
+    captions = {"r2r-captions", "r2r-captions-loop", "reverie-captions"}
+    captions |= {f"{task}-captions" for task in ("r4r", "rxr", "cvdn", "multitask")}
     assert set(FOLLOWER_RECIPES) >= names | {f"{name}-pretrain" for name in names} | captions
 
 
@@ -118,6 +119,22 @@ def test_a_caption_recipe_makes_its_inputs_and_its_predictions_rescore(demo_root
     assert scores == pytest.approx({name: logged[name] for name in scores}, rel=1e-6)
 
 
+def test_the_multitask_recipe_resumes_exactly_and_predicts_each_task(demo_root, tiny_bert):
+    flags = ["--model.text_model", tiny_bert, "--data.caption_encoder", tiny_bert, "--model.feature_size", 16]
+    flags += ["--model.object_feature_size", 24, "--data.val_splits", "[val_unseen]"]
+    flags += ["--data.batch_size", 2, "--trainer.precision", 32, "--trainer.accelerator", "cpu"]
+    fit = ["fit", "--config", "multitask-captions", "--data.root", demo_root, *flags, "--trainer.max_steps", 2]
+    vlnkit(*fit, "--trainer.default_root_dir", "unbroken")
+    with pytest.raises(SystemExit, match="143"):
+        vlnkit(*fit, "--trainer.default_root_dir", "broken", "--trainer.callbacks", f"{__name__}.Terminate")
+    vlnkit("fit", "--ckpt_path", "broken/last.ckpt", "--trainer.callbacks", "[]")
+    assert_same_weights(weights("broken/last.ckpt"), weights("unbroken/last.ckpt"))
+
+    vlnkit("predict", "--ckpt_path", "broken/best.ckpt", "--split", "val_unseen", "--out", "walks.json")
+    walks = {task: json.loads(Path(f"walks.{task}.json").read_text()) for task in ("r2r", "reverie", "r4r")}
+    assert [task for task, entries in walks.items() if "predObjId" in entries[0]] == ["reverie"]
+
+
 def test_the_checkpoint_alone_resumes_and_the_seed_decides_the_result(demo_root, run, tmp_path):
     config = shrunk("r2r-wpcl", demo_root, tmp_path, model={"learning_rate": 0.03})
     stop = {"class_path": "tests.agent.test_training.Kill", "init_args": {"step": 2}}
@@ -149,6 +166,8 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint_whole(run, tmp_path
 class Terminate(Callback):
     def on_predict_batch_start(self, *args):
         signal.raise_signal(signal.SIGTERM)
+
+    on_train_batch_start = on_predict_batch_start
 
 
 def test_a_terminated_prediction_stops_and_writes_nothing(run):

@@ -16,7 +16,7 @@ def summarise_run(trainer: Trainer, data: VLNDataModule) -> str:
         return "Training has ended. Checkpointing is off, so nothing was saved."
     folder = RunFolder(trainer.default_root_dir)
     best, last = folder.read("best"), folder.read("last")
-    if last is None:
+    if last is None or (trainer.global_step == 0 and trainer.world_size == 1):  # spawned processes count alone
         return "Nothing was trained, so nothing was saved."
     best_file, last_file = (shlex.quote(str(folder.file(name))) for name in ("best", "last"))
     lines = [f"Training has ended. The last checkpoint is {folder.file('last')}, at step {last.step:,}."]

@@ -178,7 +178,7 @@ class TrainerCLI(LightningCLI):
             kwargs["accelerator"] = device.type
         if given.precision is None:
             kwargs["precision"] = PRECISIONS[fastest_dtype(device)]
-        if given.logger is None:
+        if given.logger is None and not given.barebones:
             kwargs["logger"] = self.command == "fit" and CSVLogger(given.default_root_dir or ".", name="logs")
         if isinstance(given.val_check_interval, int) and given.check_val_every_n_epoch == 1:
             kwargs["check_val_every_n_epoch"] = None  # count the interval across epochs
@@ -190,7 +190,11 @@ class TrainerCLI(LightningCLI):
             options = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
             del options["overwrite"], options["trust"]  # asked of one command, and not of whoever reuses its options
             callbacks += [KeepOptions(options), ReportScores()]
-            if given.enable_checkpointing is not False and not _first(callbacks, KeepCheckpoints):
+            if (
+                given.enable_checkpointing is not False
+                and not given.barebones
+                and not _first(callbacks, KeepCheckpoints)
+            ):
                 callbacks.append(KeepCheckpoints())
             if keeper := _first(callbacks, KeepCheckpoints):
                 keeper.overwrite |= self.config.overwrite
@@ -269,7 +273,7 @@ def _as_refusal(error: BaseException) -> Exception | None:
     if isinstance(error, ValueError) and error.__cause__ and (cause := _as_refusal(error.__cause__)):
         return cause  # the parser wraps a constructor's refusal in a page of detail
     frames = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    lightning_refuses = isinstance(error, ValueError | RuntimeError | ImportError) and any(
+    lightning_refuses = isinstance(error, ValueError | RuntimeError | ImportError | AttributeError) and any(
         name.startswith("lightning.") for name in frames[-1:]
     )
     return (

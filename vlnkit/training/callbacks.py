@@ -22,6 +22,7 @@ from vlnkit.training.checkpoints import STAMP
 from vlnkit.training.cluster import on_first_process
 from vlnkit.training.folder import STATE_KEY, RunFolder
 from vlnkit.training.module import VLNModule
+from vlnkit.training.resuming import FINDERS
 from vlnkit.training.stopping import SavesLast
 from vlnkit.utils.class_paths import own_name
 from vlnkit.utils.outputs import check_output, remember_output
@@ -130,7 +131,7 @@ class KeepCheckpoints(SavesLast, Checkpoint):
         own_logs = [name for each in trainer.loggers if each.log_dir and (name := folder.log_name(each.log_dir))]
         source = trainer.ckpt_path if trainer.global_step else None
         if source and Path(source).parent.resolve() == folder.path.resolve():
-            self._logs = list(dict.fromkeys(self._logs + own_logs))
+            self._logs = list(dict.fromkeys((self._logs or folder.usual_logs()) + own_logs))
             if (last := folder.read("last")) and last.step > trainer.global_step:
                 folder.set_aside([folder.file("last")], f"it is from the later step {last.step:,}", self._logs)
             return
@@ -187,6 +188,10 @@ class KeepOptions(Callback):
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.options = _with_public_names(options)
+        if listed := self.options["trainer"].get("callbacks"):  # what a finder finds is recorded in its place
+            finders = tuple(f".{finder.__name__}" for finder in FINDERS)
+            listed = listed if isinstance(listed, list) else [listed]
+            self.options["trainer"]["callbacks"] = [each for each in listed if not each["class_path"].endswith(finders)]
         self._chosen: dict[str, Any] = {}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -79,8 +79,7 @@ class RunFolder:
         """Move checkpoints to a new ``previous-<n>/`` with their logs, which are copied if they are ``live_logs``."""
         logs: set[str] = set()
         for kept in filter(None, (self.read(path.stem) for path in files)):
-            every = [path.relative_to(self.path).as_posix() for path in self.path.glob("logs/version_*")]
-            logs |= set(every) - set(live_logs[-1:]) if kept.logs is None else set(kept.logs)
+            logs |= set(self.usual_logs()) - set(live_logs[-1:]) if kept.logs is None else set(kept.logs)
         aside = next(path for n in itertools.count(1) if not (path := self.path / f"previous-{n}").exists())
         aside.mkdir()
         for path in files:
@@ -90,6 +89,10 @@ class RunFolder:
                 (aside / name).parent.mkdir(parents=True, exist_ok=True)
                 (shutil.copytree if name in live_logs else shutil.move)(self.path / name, aside / name)
         say(f"Moved {some(path.name for path in files)} to {aside}: {reason}.")
+
+    def usual_logs(self) -> list[str]:
+        """Name the command line's log folders, which stand in for those that an early checkpoint does not name."""
+        return sorted(path.relative_to(self.path).as_posix() for path in self.path.glob("logs/version_*"))
 
     def log_name(self, log_folder: PathLike) -> str | None:
         """Name a logger's ``version_<n>`` folder relative to this one, if it lies inside."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch.callbacks import LearningRateFinder
+from lightning.pytorch.callbacks import LearningRateFinder, StochasticWeightAveraging, WeightAveraging
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
@@ -16,6 +16,7 @@ from torchmetrics import Metric
 from vlnkit.data.base import VLNDataModule
 from vlnkit.data.batch import Batch
 from vlnkit.data.needs import DataNeeds
+from vlnkit.errors import InputError
 from vlnkit.tasks import Task, get_task
 from vlnkit.training.checkpoints import AtomicCheckpointIO
 from vlnkit.training.muon import OptimizerName, build_optimizer
@@ -100,6 +101,7 @@ class VLNModule(StoredModule):
         raise NotImplementedError
 
     def setup(self, stage: str) -> None:
+        self._check_trainer(stage)
         self._add_guards()
         strategy = self.trainer.strategy
         if isinstance(strategy, DDPStrategy):
@@ -112,6 +114,21 @@ class VLNModule(StoredModule):
             strategy.checkpoint_io = AtomicCheckpointIO()
         if data := self.datamodule:
             self.check_scenes(data.scenes)
+
+    def _check_trainer(self, stage: str) -> None:
+        """Refuse those of Lightning's features that would fail, or give wrong weights without a word."""
+        trainer: Any = self.trainer
+        if trainer.precision in ("bf16-true", "16-true", "64-true"):
+            raise InputError(
+                f"precision={trainer.precision} would cast every weight, and any rotary tables. "
+                "Use bf16-mixed, 16-mixed or 32-true."
+            )
+        callbacks = trainer.callbacks if stage == "fit" else []
+        if any(isinstance(callback, StochasticWeightAveraging) for callback in callbacks):
+            raise InputError("StochasticWeightAveraging's average reaches no checkpoint. Use WeightAveraging instead.")
+        quantised = not all(weight.is_floating_point() for weight in self.parameters())
+        if quantised and any(isinstance(callback, WeightAveraging) for callback in callbacks):
+            raise InputError("Quantised weights cannot be averaged. Leave out WeightAveraging, or the quantization.")
 
     def _add_guards(self) -> None:
         """Surround the Trainer's callbacks with ours. ``configure_callbacks`` could not set their order."""

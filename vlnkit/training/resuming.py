@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
+from lightning.pytorch.callbacks import BatchSizeFinder, EarlyStopping, LearningRateFinder, WeightAveraging
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.trainer.states import TrainerFn
 from torch.optim.lr_scheduler import LambdaLR
@@ -17,6 +17,7 @@ from vlnkit.training.checkpoints import STAMP
 from vlnkit.training.cluster import REQUEUE_FILES, is_from_earlier_attempt, retire_requeue_files, slurm_attempt
 from vlnkit.utils.progress import say
 
+FINDERS = (BatchSizeFinder, LearningRateFinder)
 START_AFRESH = "Resume with --ckpt_path alone, or take only its weights with --init_from."
 
 
@@ -26,6 +27,7 @@ class ResumeAsAsked(Callback):
     def __init__(self, data: VLNDataModule | None) -> None:
         seed = os.environ.get("PL_GLOBAL_SEED") if data is None or data.seed is None else data.seed
         self.seed = None if seed is None else int(seed)
+        self._data_has_seed = data is not None and data.seed is not None
         self._checkpoint: dict[str, Any] | None = None
         self._place: dict[str, Any] | None = None
         self._loader: TrainingLoader | None = None
@@ -39,10 +41,12 @@ class ResumeAsAsked(Callback):
         step = checkpoint["global_step"]
         if trainer.state.fn != TrainerFn.FITTING or not step:  # Lightning's finders go back to step 0
             return
-        if 0 <= trainer.max_steps < step:
-            raise InputError(f"The checkpoint is at step {step:,}, past max_steps={trainer.max_steps}. Raise that.")
+        self._refuse_idle_settings(trainer, checkpoint)
         self._checkpoint = checkpoint
-        _copy_for_averaging(trainer, pl_module)
+        if _copy_for_averaging(trainer, pl_module):  # which loads strictly, also what checkpoints leave out
+            checkpoint["state_dict"] = (
+                dict(pl_module.named_parameters(remove_duplicate=False)) | checkpoint["state_dict"]
+            )
         for callback in trainer.early_stopping_callbacks:
             if isinstance(callback, EarlyStopping) and (state := checkpoint["callbacks"].get(callback.state_key)):
                 state["patience"] = callback.patience
@@ -74,6 +78,15 @@ class ResumeAsAsked(Callback):
         if SLURMEnvironment.detect():  # or the Trainer would validate those weights instead of the final ones
             retire_requeue_files(Path(trainer.default_root_dir))
 
+    def _refuse_idle_settings(self, trainer: Any, checkpoint: dict[str, Any]) -> None:
+        if 0 <= trainer.max_steps < (step := checkpoint["global_step"]):
+            raise InputError(f"The checkpoint is at step {step:,}, past max_steps={trainer.max_steps}. Raise that.")
+        if finders := [type(callback).__name__ for callback in trainer.callbacks if isinstance(callback, FINDERS)]:
+            raise InputError(f"{finders[0]} would take the run back to step 0. Resume without it.")
+        recorded = str(checkpoint.get(STAMP, {}).get("options", {}).get("seed_everything"))
+        if self._data_has_seed and recorded.isdigit() and os.environ.get("PL_GLOBAL_SEED", recorded) != recorded:
+            raise InputError("The data's own seed decides the rest of this run. Change that, and not seed_everything.")
+
     def _carry_on(self, loader: Any, place: dict[str, Any] | None) -> None:
         if isinstance(loader, TrainingLoader):
             self._loader = loader
@@ -93,11 +106,12 @@ def _refuse_unasked(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
         )
 
 
-def _copy_for_averaging(trainer: Trainer, module: LightningModule) -> None:
-    """Let weight averaging copy the module again. Its first copy lacks whatever the module's own setup has built."""
-    for callback in trainer.callbacks:  # type: ignore[attr-defined]
-        if isinstance(callback, WeightAveraging):
-            callback.setup(trainer, module, "fit")
+def _copy_for_averaging(trainer: Any, module: LightningModule) -> bool:
+    """Let any weight averaging copy the module again. Its first copy lacks what the module's own setup has built."""
+    averagers = [callback for callback in trainer.callbacks if isinstance(callback, WeightAveraging)]
+    for callback in averagers:
+        callback.setup(trainer, module, "fit")
+    return bool(averagers)
 
 
 def _apply_to_optimizers(trainer: Trainer, checkpoint: dict[str, Any], changes: dict[str, Any]) -> None:
