@@ -1,7 +1,10 @@
+import json
+
 import pytest
 import torch
 
 from tests.agent.small import CAPTION_STYLE, quiet_trainer, small_agent, small_data
+from tests.cli.running import vlnkit
 from vlnkit import InputError
 from vlnkit.agent import Ensemble
 
@@ -33,3 +36,22 @@ def test_twins_score_as_one_of_them_and_keep_any_members_mark(demo_root, tmp_pat
 def test_members_must_agree_on_how_to_walk(demo_root):
     with pytest.raises(InputError, match="same step_limit"):
         Ensemble([small_agent(demo_root), small_agent(demo_root, step_limit=5)])
+
+
+def test_the_command_line_predicts_with_all_checkpoints(demo_root, tmp_path):
+    members, files = [small_agent(demo_root, seed=seed) for seed in (1, 2)], [tmp_path / "a.ckpt", tmp_path / "b.ckpt"]
+    for member, file in zip(members, files, strict=True):
+        member.save(file)
+        member.hparams.step_limit = 4
+    data = ["--data=R2RDataModule", f"--data.root={demo_root}", "--data.view_features=views.hdf5"]
+    flags = ["--data.feature_size=16", "--model.step_limit=4", "--trainer.precision=32", "--trainer.accelerator=cpu"]
+    vlnkit("predict", "--ckpt_path", files[0], "--ensemble", files[1], *data, *flags, "--out", tmp_path / "walks.json")
+    records = json.loads((tmp_path / "walks.json").read_text())
+    written = {record["instr_id"]: [pose[0] for pose in record["trajectory"]] for record in records}
+
+    def walks(agent):
+        rollout = agent.rollout(small_data(demo_root).batch("test"))
+        return {each.instr_id: each.viewpoints for each in rollout.trajectories}
+
+    assert written == walks(Ensemble(members))
+    assert written not in [walks(member) for member in members]

@@ -36,7 +36,7 @@ class Follower(VLNModule):
     """
 
     kind = "follower"
-    selection_score = "spl"
+    score_settings = ("spl_length",)
     independent_steps = False
     cuda_graphs = True
     hparams: Any

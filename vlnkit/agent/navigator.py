@@ -96,7 +96,7 @@ class Navigator(Follower, StoredFollower):
             if name in covered and hasattr(self, name):
                 declarer = next(owner for owner in (self, *type(self).__mro__) if declaration in vars(owner))
                 if declarer is Navigator:
-                    super().__setattr__(declaration, False)
+                    setattr(self, declaration, False)
         super().__setattr__(name, value)
 
     def __init__(
@@ -233,14 +233,14 @@ class Navigator(Follower, StoredFollower):
 
     def idle_settings(self) -> dict[str, str]:
         """Name the settings that do nothing beside the others, each with the reason. ``fit`` refuses them."""
-        given, idle = self.hparams, {}
+        idle: dict[str, str] = {}
         if isinstance(self.text_encoder, TextEncoder):
             idle |= dict.fromkeys(("freeze_text_model", "text_dropout", "text_model_revision"), "without a text_model")
         if isinstance(self.text_encoder, PretrainedTextEncoder):
             idle["vocab_size"] = "with a text_model"
         if idle and not self._aligned:  # a subclass's own text encoder applies the settings that it likes
             idle["aligned_start"] = "unless the view features are as wide as the states of a text_model"
-        if not given.map_layers:
+        if not self.hparams.map_layers:
             idle["route_nodes"] = "without map_layers"
         return idle
 
