@@ -120,6 +120,6 @@ def test_a_checkpoint_without_options_needs_its_data_named(trained, tmp_path, ca
     command = ["follow", tmp_path / "bare.ckpt", "Go to the kitchen.", "--start", "hall", "--out", tmp_path / "a.svg"]
     with pytest.raises(SystemExit, match="1"):
         vlnkit(*command)
-    assert "Give --root and --view-features" in capsys.readouterr().err
+    assert "does not say where its data is" in capsys.readouterr().err
     vlnkit(*command, "--root", trained, "--view-features", "views")
     assert capsys.readouterr().out.startswith("hall -> kitchen\n")

@@ -166,6 +166,6 @@ class Batches:
                     for scan in {item.scan for item in items}:
                         scenes.view_store.require(scenes.houses[scan])
                     torch.manual_seed(int(name_of(seed, numbers[key]), 16))  # whichever device or run this is
+                    made = stage(module, scenes, items)
                     # A model that has learnt from held-out data may pass some of that on, in any house.
-                    marks = {"pre_explored": True} if stage.model.pre_explored else {}
-                    yield key, [replace(item, **marks) for item in stage(module, scenes, items)]
+                    yield key, [replace(item, pre_explored=True) for item in made] if stage.model.pre_explored else made

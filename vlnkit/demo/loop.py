@@ -38,7 +38,7 @@ class Turn:
     def summary(self) -> str:
         """The outcome in words, whichever way it went."""
         counts, sr = self.record.instructions, self.comparison.scores["sr"]
-        verdict = "a gain" if sr.low > 0 else "a loss" if sr.high < 0 else "no clear difference"
+        verdict = "no clear difference" if not sr.leaves_out_zero else "a gain" if sr.difference > 0 else "a loss"
         return (
             f"The speaker then described {counts['spoken']} new paths in the training houses, and the follower reached "
             f"the goal with {counts['follower']} of these instructions. It trained for {training.FURTHER_STEPS} more "

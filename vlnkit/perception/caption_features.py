@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from vlnkit.files.boxes import Boxes, ViewBox, largest_first
 from vlnkit.files.captions import CaptionedView, caption_files, read_captions
 from vlnkit.files.features.fingerprints import fingerprint
 from vlnkit.files.features.objects import Objects, ObjectStore
-from vlnkit.files.features.store import check_store_output
+from vlnkit.files.features.store import Store, check_store_output
 from vlnkit.files.features.views import FeatureStore
 from vlnkit.perception.sentences import DEFAULT_ENCODER, embed_sentences, encoder_digest
 from vlnkit.utils.reading import PathLike
 from vlnkit.world.geometry import VIEWS
 
+Kind = TypeVar("Kind", bound=Store)
 LEAST_OVERLAP = 0.2  # intersection over union at which a detection is taken to show an object
 MOST_DETECTIONS = 3
 
@@ -69,8 +70,13 @@ def _embedder(texts: Iterable[str], encoder: str) -> Callable[[Iterable[str]], n
 
 
 def _write(
-    kind: Any, out: PathLike, inputs: dict[str, Any], features: Callable[[Any], Any], encoder: str, overwrite: bool
-) -> Any:
+    kind: type[Kind],
+    out: PathLike,
+    inputs: dict[str, Any],
+    features: Callable[[Any], Any],
+    encoder: str,
+    overwrite: bool,
+) -> Kind:
     """Write the features of each viewpoint's inputs, as a store that is known by those inputs and the encoder."""
 
     def viewpoints() -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,6 @@
 """Object features for REVERIE and SOON, converted once from DUET's HDF5 into a store."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from zipfile import BadZipFile
@@ -9,9 +9,8 @@ import numpy as np
 
 from vlnkit.errors import InputError
 from vlnkit.files.features.hdf5 import read_aliases, read_datasets, read_source
-from vlnkit.files.features.store import Store, check_store_output, incomplete
+from vlnkit.files.features.store import Blocks, Store, incomplete
 from vlnkit.utils.reading import PathLike
-from vlnkit.utils.writing import atomic
 from vlnkit.world.geometry import VIEW_HEIGHT, VIEW_WIDTH
 from vlnkit.world.house import House
 
@@ -56,28 +55,13 @@ class ObjectStore(Store):
         return cls.write(out, found, read_source(path), overwrite, read_aliases(path))
 
     @classmethod
-    def write(
-        cls,
-        out: PathLike,
-        viewpoints: Iterable[tuple[str, Objects]],
-        source: dict[str, Any],
-        overwrite: bool = False,
-        aliases: Mapping[str, str] | None = None,
-    ) -> Self:
-        """Make a store from ``("<scan>_<viewpoint>", objects)`` pairs."""
+    def _blocks(cls, viewpoints: Iterable[tuple[str, Objects]], folder: Path, origin: object) -> Blocks:
         details: dict[str, Any] = {"ids": [], "directions": [], "sizes": []}
-
-        def blocks() -> Iterator[tuple[str, np.ndarray]]:
-            for key, objects in viewpoints:
-                for name, values in details.items():
-                    values.extend(getattr(objects, name))
-                yield key, objects.features
-
-        check_store_output(out, overwrite)
-        with atomic(out, replace_folder=overwrite) as folder:
-            cls.write_rows(folder, blocks(), source, aliases)
-            np.savez(folder / DETAILS, **details)
-        return cls(out)
+        for key, objects in viewpoints:
+            for name, values in details.items():
+                values.extend(getattr(objects, name))
+            yield key, objects.features
+        np.savez(folder / DETAILS, **details)
 
     def objects(self, scan: str, viewpoint: str, most: int | None = None) -> Objects:
         """Give the first ``most`` objects at a viewpoint."""

@@ -1,6 +1,6 @@
 """The folder that holds features: one memory-mapped matrix, and an index of each viewpoint's rows in it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -16,8 +16,9 @@ from vlnkit.utils.cache import cached, remembered
 from vlnkit.utils.outputs import check_output
 from vlnkit.utils.progress import track
 from vlnkit.utils.reading import PathLike, Stamped, read_stored
-from vlnkit.utils.writing import write_json
+from vlnkit.utils.writing import atomic, write_json
 
+Blocks = Iterator[tuple[str, np.ndarray]]
 FORMAT_VERSION = 1
 INDEX, ROWS = "store.json", "rows.bin"
 
@@ -29,6 +30,20 @@ class _Index(Stamped):
     source: dict[str, Any]
     counts: dict[str, int]
     aliases: dict[str, str] = msgspec.field(default_factory=dict)
+
+    def admit(self, key: str, block: np.ndarray, owner: str) -> np.ndarray:
+        """Count a viewpoint's rows in, and give them in the store's type. Float16 stays; others become float32."""
+        if not self.counts:
+            self.dtype, self.width = "<f2" if block.dtype == np.float16 else "<f4", block.shape[1]
+        if block.shape[1] != self.width:
+            raise InputError(f"{owner} has {block.shape[1]} columns, but others have {self.width}.")
+        if key in self.counts:
+            raise InputError(f"{owner} appears twice. Keep one.")
+        block = block.astype(self.dtype, copy=False)
+        if not np.isfinite(block).all():
+            raise InputError(f"{owner} holds NaN or infinity. Extract that viewpoint again.")
+        self.counts[key] = len(block)
+        return block
 
 
 class Store:
@@ -43,7 +58,7 @@ class Store:
     kind: ClassVar[str]
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         index = read_stored(self.path / INDEX, _Index, "feature store", FORMAT_VERSION)
         if index.kind != self.kind:
             raise InputError(f"{path} holds {index.kind} features, but {self.kind} features are needed here.")
@@ -103,33 +118,32 @@ class Store:
         return type(self), (self.path,)  # a spawned process maps the file again instead of getting a copy
 
     @classmethod
-    def write_rows(
+    def write(
         cls,
-        folder: Path,
-        blocks: Iterable[tuple[str, np.ndarray]],
+        out: PathLike,
+        viewpoints: Iterable[tuple[str, Any]],
         source: dict[str, Any],
-        aliases: Mapping[str, str] | None,
-    ) -> None:
-        """Stream ``(key, [rows, width])`` blocks into a new folder. Float16 stays; other types become float32."""
-        folder.mkdir()
+        overwrite: bool = False,
+        aliases: Mapping[str, str] | None = None,
+    ) -> Self:
+        """Make a store from ``("<scan>_<viewpoint>", value)`` pairs: views ``[36, width]``, or ``Objects``."""
+        check_store_output(out, overwrite)
         index = _Index(FORMAT_VERSION, cls.kind, "<f4", 0, source, {}, dict(aliases or {}))
-        origin = source.get("file", "The features")
-        with (folder / ROWS).open("wb") as file:
-            for key, block in blocks:
-                if not index.counts:
-                    index.dtype, index.width = "<f2" if block.dtype == np.float16 else "<f4", block.shape[1]
-                if block.shape[1] != index.width:
-                    raise InputError(f"{origin}: {key} has {block.shape[1]} columns, but others have {index.width}.")
-                if key in index.counts:
-                    raise InputError(f"{origin}: {key} appears twice. Keep one.")
-                block = block.astype(index.dtype, copy=False)
-                if not np.isfinite(block).all():
-                    raise InputError(f"{origin}: {key} holds NaN or infinity. Extract that viewpoint again.")
-                file.write(block.tobytes())
-                index.counts[key] = len(block)
-        if not index.counts:
-            raise InputError(f"{origin}: no viewpoint has {cls.kind} features.")
-        write_json(folder / INDEX, index)
+        origin = source.get("file", out)
+        with atomic(out, replace_folder=overwrite) as folder:
+            folder.mkdir()
+            with (folder / ROWS).open("wb") as file:
+                for key, block in cls._blocks(viewpoints, folder, origin):
+                    file.write(index.admit(key, block, f"{origin}: {key}").tobytes())
+            if not index.counts:
+                raise InputError(f"{origin}: no viewpoint has {cls.kind} features.")
+            write_json(folder / INDEX, index)
+        return cls(out)
+
+    @classmethod
+    def _blocks(cls, viewpoints: Iterable[tuple[str, Any]], folder: Path, origin: object) -> Blocks:
+        """Give each viewpoint's rows, and write whatever else the store holds into its folder."""
+        raise NotImplementedError
 
 
 def check_store_output(out: PathLike, overwrite: bool) -> None:

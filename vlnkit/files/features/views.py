@@ -1,18 +1,17 @@
 """View features: 36 rows for each viewpoint, converted once from HDF5 or TSV into a store."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from vlnkit.errors import InputError, some
 from vlnkit.files.features.hdf5 import read_aliases, read_datasets, read_source
-from vlnkit.files.features.store import Store, check_store_output
+from vlnkit.files.features.store import Blocks, Store
 from vlnkit.utils.progress import track
 from vlnkit.utils.reading import PathLike
-from vlnkit.utils.writing import atomic
 from vlnkit.world.geometry import VIEWS
 from vlnkit.world.house import House
 
@@ -31,26 +30,11 @@ class FeatureStore(Store):
         return cls.write(out, panoramas, read_source(path), overwrite, read_aliases(path))
 
     @classmethod
-    def write(
-        cls,
-        out: PathLike,
-        panoramas: Iterable[tuple[str, np.ndarray]],
-        source: dict[str, Any],
-        overwrite: bool = False,
-        aliases: Mapping[str, str] | None = None,
-    ) -> Self:
-        """Make a store from ``("<scan>_<viewpoint>", [36, width])`` pairs."""
-
-        def checked() -> Iterator[tuple[str, np.ndarray]]:
-            for key, views in panoramas:
-                if views.ndim != 2 or len(views) != VIEWS or not views.size:
-                    raise InputError(f"{source.get('file', out)}: {key} has shape {views.shape}, not ({VIEWS}, width).")
-                yield key, views
-
-        check_store_output(out, overwrite)
-        with atomic(out, replace_folder=overwrite) as folder:
-            cls.write_rows(folder, checked(), source, aliases)
-        return cls(out)
+    def _blocks(cls, viewpoints: Iterable[tuple[str, np.ndarray]], folder: Path, origin: object) -> Blocks:
+        for key, views in viewpoints:
+            if views.ndim != 2 or len(views) != VIEWS or not views.size:
+                raise InputError(f"{origin}: {key} has shape {views.shape}, not ({VIEWS}, width).")
+            yield key, views
 
     def views(self, scan: str, viewpoint: str) -> np.ndarray:
         """Give a viewpoint's features, ``[36, width]``."""
@@ -65,7 +49,7 @@ class FeatureStore(Store):
             )
 
 
-def _read_tsv(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+def _read_tsv(path: Path) -> Blocks:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(track(file, f"Converting {path.name}"), start=1):
             fields = line.replace('"', "").strip().split("\t")  # the csv module refuses fields as long as these
