@@ -13,7 +13,7 @@ from tests.agent.small import assert_same_weights, small_agent, small_data
 from tests.cli.running import refusal, vlnkit
 from vlnkit import InputError, InstructionGAN, WPCLAgent
 
-QUICK = ["--trainer.limit_val_batches=1", "--data.eval_batch_size=1", "--trainer.accelerator=cpu"]
+QUICK = ["--trainer.limit_val_batches=1", "--data.eval_batch_size=2", "--trainer.accelerator=cpu"]
 
 
 def with_swapped_tokens(folder):

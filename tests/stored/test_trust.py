@@ -138,7 +138,7 @@ def test_other_entries_are_never_followed(altered, capsys, place, value):
     assert "theirs" not in sys.modules
 
 
-def lightning(name, **arguments):
+def lightning(name, /, **arguments):
     return {"class_path": f"lightning.pytorch.{name}", "init_args": arguments}
 
 

@@ -20,7 +20,7 @@ from vlnkit.utils.writing import atomic
 from vlnkit.world.house import House, Houses
 
 if TYPE_CHECKING:
-    from vlnkit.agent.navigator import Navigator
+    from vlnkit.agent.follower import Follower
     from vlnkit.data.base import VLNDataModule
     from vlnkit.training.saved import Saved
 
@@ -44,13 +44,14 @@ def main(arguments: list[str]) -> None:
         parser.error("--heading must be a number, and --out an .svg, .png or .pdf file")
     check_output(options.out, options.overwrite, inputs=[options.checkpoint], command="follow")
 
-    from vlnkit.agent.navigator import Navigator
+    from vlnkit.agent.follower import Follower
     from vlnkit.utils.precision import default_device
 
-    saved, agent = open_model(options, Navigator)
+    saved, agent = open_model(options, Follower)
     data = _data(saved, agent.to(default_device()), options)
     house, scenes = _house(data.files.houses, options.house, options.start), data.scenes_for(agent)
-    walk = agent.follow(options.instruction, scenes, house.name, options.start, math.radians(options.heading))
+    task = data.task if data.parts == [data] else None  # a mix leaves it to the agent
+    walk = agent.follow(options.instruction, scenes, house.name, options.start, math.radians(options.heading), task)
 
     print(" -> ".join(walk.viewpoints))
     places = house.positions[house.rows(walk.viewpoints, "The route")]
@@ -78,9 +79,9 @@ def _house(houses: Houses, name: str | None, start: str) -> House:
     return found[0]
 
 
-def _data(saved: "Saved", agent: "Navigator", options: argparse.Namespace) -> "VLNDataModule":
+def _data(saved: "Saved", agent: "Follower", options: argparse.Namespace) -> "VLNDataModule":
     given = {key: value for key in ("root", "view_features", "object_features") if (value := getattr(options, key))}
-    # No annotations are read, so any task will do that has objects if the agent chooses them.
+    # For a model that names no task. No annotations are read, so any will do that has objects if the agent has.
     task = next(name for name in task_names() if get_task(name).chooses_objects == bool(agent.object_feature_size))
     data_class, arguments = saved.data_arguments(given | options.data_settings, options.data, task)
     if not (saved.stamp.data or "view_features" in arguments):
