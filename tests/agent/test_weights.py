@@ -1,12 +1,17 @@
 import ast
 import re
+from pathlib import PureWindowsPath
 
 import pytest
 import torch
 
 from tests.agent.small import assert_same_weights, quiet_trainer, small_agent, small_data
+from tests.cli.running import refusal, vlnkit
+from tests.docs.duet_file import write_duet_checkpoint
 from vlnkit import InputError, WPCLAgent, WPCLPretrainer
+from vlnkit.agent.weights import loading
 from vlnkit.agent.weights.duet_names import convert, duet_settings, flat_state
+from vlnkit.cli.trained import usual_data
 
 
 @pytest.fixture
@@ -197,3 +202,39 @@ def test_pre_exploration_follows_the_weights_into_predictions(demo_root, tmp_pat
     started.load_weights(tmp_path / "agent.ckpt")
     for loaded in (started, WPCLAgent.load_from_checkpoint(tmp_path / "agent.ckpt")):
         assert [walk.pre_explored for walk in loaded.predict_step(batch)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("views", "objects", "task"), [(768, 0, "R2R"), (768, 768, "REVERIE"), (1024, 768, "REVERIE"), (768, 2048, "SOON")]
+)
+def test_the_published_widths_tell_the_task(views, objects, task):
+    data = usual_data("follower", {"feature_size": views, "object_feature_size": objects}, "file")
+    assert data["class_path"] == f"vlnkit.{task}DataModule"
+
+
+def test_widths_that_fit_two_tasks_are_not_guessed_at():
+    with pytest.raises(InputError, match="--data"):
+        usual_data("follower", {"feature_size": 2048, "object_feature_size": 2048}, "file")
+
+
+def test_import_duet_replaces_a_file_only_when_asked(tmp_path, capsys):
+    write_duet_checkpoint(duet := tmp_path / "duet", 50)
+    (tmp_path / "mine.ckpt").write_text("mine")
+    assert "also an input" in refusal(capsys, "import-duet", duet, "--out", duet)
+    assert "--overwrite" in refusal(capsys, "import-duet", duet, "--out", tmp_path / "mine.ckpt")
+    vlnkit("import-duet", duet, "--out", tmp_path / "mine.ckpt", "--overwrite")
+    imported = WPCLAgent.load_from_checkpoint(tmp_path / "mine.ckpt")
+    assert_same_weights(imported.state_dict(), WPCLAgent.from_duet(duet).state_dict())
+
+
+def test_a_hub_name_is_not_respelt_as_a_windows_path(monkeypatch):
+    class WindowsPath(PureWindowsPath):
+        def expanduser(self):
+            return self
+
+    asked = []
+    monkeypatch.setattr(loading, "Path", WindowsPath)
+    monkeypatch.setattr(loading, "_pretrained_state", lambda name: asked.append(name) or {})
+    with pytest.raises(InputError, match="holds no follower"):
+        loading.Weights.read("unc-nlp/lxmert-base-uncased")
+    assert asked == ["unc-nlp/lxmert-base-uncased"]

@@ -47,7 +47,7 @@ def test_features_and_lists_are_known_by_their_contents(speaker, own_root, capsy
 def test_rewritten_captions_are_refused(follower, own_root, capsys):
     file = own_root / "captions/house003.json"
     captions = json.loads(file.read_text())
-    next(iter(captions.values()))[0]["global_cap"] = "a kitchen next to a kitchen"
+    next(iter(captions.values()))["0"]["global_cap"] = "a kitchen next to a kitchen"
     file.write_text(json.dumps(captions))
     assert "differ in house003" in refusal(capsys, "validate", "--ckpt_path", follower, "--data.root", own_root)
 
@@ -55,7 +55,10 @@ def test_rewritten_captions_are_refused(follower, own_root, capsys):
 def test_a_followers_tokenizer_and_text_model_are_known_by_their_contents(follower, tiny_bert, capsys):
     moved = Path(shutil.copytree(tiny_bert, "moved"))
     assert WPCLAgent.load_from_checkpoint(follower, text_model=moved).hparams.text_model == str(moved.resolve())
-    for setting, other in (("tokenizer", with_swapped_tokens(tiny_bert)), ("text_model", retrained(tiny_bert, AutoModel))):
+    for setting, other in (
+        ("tokenizer", with_swapped_tokens(tiny_bert)),
+        ("text_model", retrained(tiny_bert, AutoModel)),
+    ):
         message = refusal(capsys, "validate", "--ckpt_path", follower, f"--model.{setting}", other)
         assert f"The {setting} is not the one" in message
 
@@ -63,7 +66,10 @@ def test_a_followers_tokenizer_and_text_model_are_known_by_their_contents(follow
 def test_a_speakers_tokenizer_and_base_are_known_by_their_contents(speaker, tiny_llama):
     InstructionGAN.load_from_checkpoint(speaker, generator=shutil.copytree(tiny_llama, "moved"), base_dtype="bfloat16")
     other = retrained(tiny_llama, AutoModelForCausalLM)
-    for base, message in ((with_swapped_tokens(tiny_llama), "generator's tokenizer is not"), (other, "generator is not")):
+    for base, message in (
+        (with_swapped_tokens(tiny_llama), "generator's tokenizer is not"),
+        (other, "generator is not"),
+    ):
         with pytest.raises(InputError, match=message):
             InstructionGAN.load_from_checkpoint(speaker, generator=base)
 

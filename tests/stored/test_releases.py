@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.agent.small import quiet_trainer
 from tests.cli.running import vlnkit
 from tests.stored.write_release import RUNS, data_of, numbers
-from vlnkit import InstructionGAN, WPCLAgent
+from vlnkit import InputError, InstructionGAN, WPCLAgent
 
 CLASSES = {"follower": WPCLAgent, "frozen": WPCLAgent, "speaker": InstructionGAN, "scratch": InstructionGAN}
 
@@ -57,3 +58,33 @@ def test_a_run_resumes_to_the_weights_that_it_would_have_reached(name, expected)
     norms = {key: final["state_dict"][key].norm().item() for key in expected[name]["final_norms"]}
     assert final["global_step"] == 4
     assert norms == pytest.approx(expected[name]["final_norms"], abs=1e-2 if name == "frozen" else 1e-3)
+
+
+@pytest.mark.parametrize("name", ["follower", "speaker"])
+def test_a_run_resumes_from_python(name, expected):
+    module, data = CLASSES[name].load_from_checkpoint(f"{name}.ckpt"), data_of(name)
+    data.batch_size = 2
+    quiet_trainer(".", max_steps=4, max_epochs=-1, limit_val_batches=0).fit(module, data, ckpt_path=f"{name}.ckpt")
+    norms = {key: module.state_dict()[key].norm().item() for key in expected[name]["final_norms"]}
+    assert norms == pytest.approx(expected[name]["final_norms"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_checkpoint_exports_to_a_folder_with_the_same_numbers(name, expected):
+    vlnkit("export", f"{name}.ckpt", "--out=model")
+    assert_same_numbers(CLASSES[name].from_pretrained("model"), name, expected)
+
+
+def test_version_1_keeps_cutting_instructions_where_its_positions_ended():
+    assert torch.load("follower.ckpt", weights_only=True)["hyper_parameters"]["max_tokens"] == 200
+    assert WPCLAgent.load_from_checkpoint("follower.ckpt").hparams.max_tokens == 64
+
+
+def test_without_fingerprints_features_are_known_by_what_made_them():
+    agent, scenes = WPCLAgent.load_from_checkpoint("follower.ckpt"), data_of("follower").scenes
+    scenes.object_store.source = {"file": "elsewhere/renamed.hdf5"}
+    with pytest.warns(UserWarning, match=r"renamed\.hdf5"):
+        agent.check_scenes(scenes)
+    scenes.view_store.source = {"backbone": "another"}
+    with pytest.raises(InputError, match=r"drawn.*another"):
+        agent.check_scenes(scenes)

@@ -20,6 +20,7 @@ class Data(R2RDataModule): pass
 class Hook(Callback): pass
 """
 HOOK = {"class_path": "theirs.Hook"}
+KEEP = "vlnkit.training.callbacks.KeepCheckpoints"
 
 
 @pytest.fixture
@@ -154,6 +155,8 @@ def lightning(name, /, **arguments):
         ("callbacks", lightning("callbacks.ModelCheckpoint", dirpath="runs"), False),
         ("callbacks", lightning("callbacks.LambdaCallback", setup="theirs.Hook"), False),
         ("callbacks", ["LambdaCallback"], False),
+        ("callbacks", {"class_path": KEEP, "init_args": {"overwrite": False}}, True),
+        ("callbacks", {"class_path": KEEP, "init_args": {"overwrite": True}}, False),
         ("model_registry", "somewhere", False),
     ],
 )
@@ -161,7 +164,7 @@ def test_lightnings_classes_pass_only_if_they_can_neither_run_nor_overwrite_anyt
     assert is_harmless(option, value) == harmless
 
 
-def test_a_text_model_that_brings_its_own_code_is_refused(altered, tiny_bert):
+def test_a_text_model_that_brings_its_own_code_is_refused(tiny_bert):
     Path("model").mkdir()
     Path("model/theirs.py").write_text("raise SystemExit('imported')")
     auto_map = dict.fromkeys(("AutoConfig", "AutoModel"), "theirs.Agent")

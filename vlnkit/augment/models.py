@@ -15,8 +15,6 @@ from vlnkit.training.saved import Saved
 from vlnkit.utils.cache import digest
 from vlnkit.utils.reading import PathLike
 
-file_digest = digest
-
 
 @dataclass(frozen=True)
 class Model:

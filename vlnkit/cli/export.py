@@ -48,7 +48,7 @@ def _validate(saved: "Saved", module: "VLNModule", options: argparse.Namespace) 
         named, settings = usual["class_path"], usual.get("init_args", {}) | settings
     data_class, arguments = saved.data_arguments(settings, named)
     device, data = default_device(), data_class(**arguments)
-    precision = saved.stamp.options.get("trainer", {}).get("precision") or PRECISIONS[fastest_dtype(device)]
+    precision = saved.stamp.options.trainer.get("precision") or PRECISIONS[fastest_dtype(device)]
     trainer = Trainer(accelerator=device.type, devices=1, precision=precision, logger=False)
     module.latest_scores = {}
     trainer.validate(module, data, verbose=False)

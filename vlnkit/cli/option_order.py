@@ -87,9 +87,7 @@ def _checkpoint_options(path: str, command: str, recipe: Options, known: Any, fl
             return {"model": model}
         return {"model": model, "data": usual_data("follower", settings, path)}
     saved = saved or Saved.open(path)  # which says what is wrong
-    options, recorded = _stored_options(saved, recipe, known), saved.stamp.options
-    if not isinstance(trainer := recorded.get("trainer", {}), dict):
-        raise InputError(f"{path} is damaged: its Trainer's options are {trainer!r}.")
+    options, trainer = _stored_options(saved, recipe, known), saved.stamp.options.trainer
     if command != "fit":
         return options | {"trainer": {"precision": trainer.get("precision")}}
 
@@ -105,7 +103,8 @@ def _checkpoint_options(path: str, command: str, recipe: Options, known: Any, fl
             raise refusal(path, f"trainer.{key} = {trainer[key]}", f"give --trainer.{key} yourself")
     options["trainer"] = {key: value for key, value in trainer.items() if key not in risky}
     options["trainer"]["default_root_dir"] = str(Path(path).parent)
-    return options | {key: recorded[key] for key in ("seed_everything",) if isinstance(recorded.get(key), int)}
+    seed = saved.stamp.options.seed_everything
+    return options if seed is None else options | {"seed_everything": seed}
 
 
 def _stored_options(saved: Saved, recipe: Options, known: Any) -> Options:

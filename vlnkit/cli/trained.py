@@ -62,13 +62,6 @@ def open_model(options: argparse.Namespace, base: "type[StoredModule]") -> tuple
     return saved, saved.module_class(base, options.model).restore(saved, options.model_settings).eval()
 
 
-def load_trained(path: Any, base: Any) -> Any:
-    from vlnkit.training.saved import Saved
-
-    saved = Saved.open(path)
-    return saved.module_class(base).restore(saved, {}).eval(), *saved.data_arguments({})
-
-
 def usual_data(kind: str, settings: Options, source: object) -> Options:
     """Give DUET's data for a follower that does not say what it was trained on, going by its object features."""
     width = settings.get("object_feature_size", 0)

@@ -135,6 +135,8 @@ class SpeakerNetworks(VLNModule):
         super().inherit(stamp, settings, fine_tuning, new_features)
         self._awaited = {key: value for key, value in stamp.contents.items() if key.startswith("discriminator")}
         self.generator.phrases = stamp.phrases
+        if self.settings.most_objects is None and not fine_tuning:
+            self.settings.most_objects = settings.get("most_objects")  # as training worked it out
 
     def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
         pretrained.write_generator(folder, self.generator, settings)

@@ -19,6 +19,14 @@ STAMP = "vlnkit"  # a checkpoint's own entry, whose fields are those of Stamp
 NOT_OURS = "was not written by vlnkit. For DUET's files, use from_duet or `vlnkit import-duet`."
 
 
+class RunOptions(msgspec.Struct):
+    """Those of a command line's options that are ever read back from its checkpoints."""
+
+    seed_everything: bool | int | None = None
+    trainer: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
+
+
 class Stamp(Stamped):
     """What a checkpoint or a model folder says about its weights.
 
@@ -31,7 +39,7 @@ class Stamp(Stamped):
         pre_explored: The held-out houses in which it was trained.
         scores: What whole splits gave for exactly these weights.
         data: The class and the arguments of its DataModule.
-        options: The seed and the Trainer's and the data's options, for a run of the command line.
+        options: Those of its run, if the command line trained it.
         phrases: The commonest phrases of a speaker's training text.
     """
 
@@ -43,7 +51,7 @@ class Stamp(Stamped):
     pre_explored: list[str] = field(default_factory=list)
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
     data: dict[str, Any] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
+    options: RunOptions = field(default_factory=RunOptions)
     phrases: dict[str, float] = field(default_factory=dict)
 
 
@@ -78,7 +86,7 @@ def check_stamp(checkpoint: dict[str, Any], kind: str | None = None, path: objec
     if version == 1 and settings.get("max_tokens") and settings.get("text_positions"):
         # Version 1 also cut instructions where the position embeddings ended.
         checkpoint["hyper_parameters"]["max_tokens"] = min(settings["max_tokens"], settings["text_positions"])
-    stamp.data = stamp.options.get("data") or stamp.data
+    stamp.data = stamp.options.data or stamp.data
     return stamp
 
 

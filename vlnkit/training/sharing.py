@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vlnkit.training.stored import StoredModule
 
 TRAINING_ONLY = ("allow_held_out", "extra_annotations", "extra_share", "mirror", "seed")
+OF_THE_RUN = ("options", "ran_on", "slurm")
 SPLITS = ("train_split", "val_splits", "test_split", "predict_split")
 
 
@@ -26,7 +27,7 @@ def write_folder(module: "StoredModule", folder: PathLike, overwrite: bool = Fal
     """Write a model folder. ``name`` is what its card calls it, by default the folder's name."""
     check_folder(folder, overwrite)
     checkpoint = module.as_checkpoint()
-    stamp = checkpoint[STAMP]
+    stamp = {key: value for key, value in checkpoint[STAMP].items() if key not in OF_THE_RUN}
     data = stamp["data"].get("init_args", {})
     names = ShortNames(data.get("root"))
     settings = {key: value for key, value in checkpoint["hyper_parameters"].items() if not key.startswith("_")}

@@ -10,13 +10,14 @@ from vlnkit.utils.class_paths import own_name
 TRUST_FLAG = "--trust"
 # These run no code that their arguments name, and write only where a plain word says: below the working folder.
 HARMLESS_CLASSES = {
-    "vlnkit.training.callbacks.KeepCheckpoints",
+    *(f"vlnkit.training.{name}" for name in ("callbacks.KeepCheckpoints", "pictures.LogPictures")),
+    "vlnkit.training.progress.ShowProgress",
     *(f"lightning.pytorch.loggers.{name}" for name in ("CSVLogger", "TensorBoardLogger")),
     *(
         f"lightning.pytorch.callbacks.{name}"
         for name in (
             *("DeviceStatsMonitor", "EarlyStopping", "GradientAccumulationScheduler", "LearningRateMonitor"),
-            *("ModelSummary", "Timer", "TQDMProgressBar"),
+            *("EMAWeightAveraging", "ModelSummary", "Timer", "TQDMProgressBar"),
         )
     ),
 }
@@ -69,7 +70,9 @@ def is_harmless(option: str, value: Any) -> bool:
 
 def _is_plain(value: Any) -> bool:
     if isinstance(value, dict):
-        return "class_path" not in value and all(_is_plain(key) and _is_plain(each) for key, each in value.items())
+        if "class_path" in value or value.get("overwrite"):
+            return False
+        return all(_is_plain(key) and _is_plain(each) for key, each in value.items())
     if isinstance(value, list):
         return all(map(_is_plain, value))
     return bool(PLAIN_WORD.fullmatch(value)) if isinstance(value, str) else isinstance(value, int | float | None)

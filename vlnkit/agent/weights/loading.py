@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from torch import nn
 
 from vlnkit.agent.weights.duet_names import KINDS, State, convert, duet_state, flat_state
 from vlnkit.errors import InputError, MissingFileError, some
-from vlnkit.training.checkpoints import STAMP, check_stamp, read_weights
+from vlnkit.training.checkpoints import read_weights
 from vlnkit.training.folders import is_hub_name
 from vlnkit.training.stored import check_shapes, every_tensor
 from vlnkit.utils.hugging_face import load_pretrained
@@ -42,8 +42,6 @@ class Weights:
     description: str
     state: State
     covers: re.Pattern[str] | None = None
-    trained_on: Any = field(default_factory=dict)
-    pre_explored: Collection[str] = ()
 
     @classmethod
     def read(cls, source: PathLike) -> Self:
@@ -63,9 +61,6 @@ class Weights:
     def of_checkpoint(cls, checkpoint: dict[str, Any], source: PathLike) -> Self:
         """Recognise what a file holds."""
         name = str(source)
-        if STAMP in checkpoint:
-            stamp = check_stamp(checkpoint, "follower", source)
-            return cls(name, "a vlnkit follower", checkpoint["state_dict"], None, stamp.features, stamp.pre_explored)
         if state := duet_state(checkpoint):
             stage = "fine-tuned" if "vln_bert" in checkpoint else "pretraining"
             return cls(name, f"a {stage} checkpoint of DUET", convert(state, source))
