@@ -91,6 +91,12 @@ def test_an_interval_redraws_whole_paths():
     ]
 
 
+def test_a_difference_that_rounds_to_zero_has_no_sign():
+    records = table({"A": HALF, "B": HALF}, baseline="A")
+    records[1] |= {"sr_difference": -0.01, "ne_difference": 0.01}
+    assert format_table(records).replace(" ", "").splitlines()[4] == "|vs.A||0.0|0.0|"
+
+
 def test_what_was_not_measured_is_absent():
     item = Item("reverie", "1", "flat", ("a", "b"), 0.0, target=Target(("b",), "7"))
     named, blind = [Trajectory("1", ["a", "b"], "8")], [Trajectory("1", ["a", "b"])]

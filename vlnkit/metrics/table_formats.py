@@ -15,7 +15,8 @@ from vlnkit.tasks import get_task
 
 Format = Literal["markdown", "latex", "csv"]
 Record = Mapping[str, Any]
-Rows = list[list[str]]
+Row = list[str]
+Rows = list[Row]
 
 # Entities for the characters that some Markdown parsers do not let a backslash escape.
 MARKDOWN_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "&#36;", "~": "&#126;", "@": "&#64;", ":": "&#58;"}
@@ -49,6 +50,7 @@ class _Style(NamedTuple):
     star: str
     dagger: str
     absent: str
+    indent: str
     layout: Callable[[list[str], list[Rows], int, list[str]], str]
 
 
@@ -84,11 +86,11 @@ def format_table(records: Sequence[Record], format: Format = "markdown", decimal
     return style.layout([style.text(heading) for heading in headings], blocks, len(by) + 1, _notes(records, names))
 
 
-def _rows(records: list[Record], counts: list[str], names: list[str], style: _Style, decimals: int) -> Iterator[Any]:
+def _rows(records: list[Record], counts: list[str], names: list[str], style: _Style, decimals: int) -> Iterator[Row]:
     """Give a group's rows: one for each run, and under it the difference from the baseline and its interval."""
 
     def number(value: float, sign: str = "") -> str:
-        return f"{value:{sign}z.{decimals}f}"
+        return f"{value:{sign if round(value, decimals) else ''}z.{decimals}f}"
 
     def score(record: Record, name: str) -> str:
         if name not in record:
@@ -113,9 +115,9 @@ def _rows(records: list[Record], counts: list[str], names: list[str], style: _St
         label = style.text(record["run"]) + (style.dagger if record.get("pre_explored") else "")
         yield [label, *(f"{record.get(key, 0):,.0f}" for key in counts), *(score(record, name) for name in names)]
         if "baseline" in record:
-            blank = [""] * len(counts)
-            yield [style.text(f"vs. {record['baseline']}"), *blank, *(difference(record, name) for name in names)]
-            yield [style.text(f"{CONFIDENCE:.0%} interval"), *blank, *(interval(record, name) for name in names)]
+            under = {f"vs. {record['baseline']}": difference, f"{CONFIDENCE:.0%} interval": interval}
+            for label, cell in under.items():
+                yield [style.indent + style.text(label), *[""] * len(counts), *(cell(record, name) for name in names)]
 
 
 def _notes(records: Sequence[Record], names: list[str]) -> list[str]:
@@ -191,6 +193,7 @@ STYLES = {
         star=r"\*",
         dagger=" \N{DAGGER}",
         absent="\N{EN DASH}",
+        indent="",
         layout=_markdown,
     ),
     "latex": _Style(
@@ -201,6 +204,7 @@ STYLES = {
         star="^{*}",
         dagger=r"$^{\dagger}$",
         absent="--",
+        indent=r"\quad ",
         layout=_latex,
     ),
 }

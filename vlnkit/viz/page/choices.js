@@ -118,7 +118,8 @@ function drawPanorama(episode, { here, facing, choices }) {
       const style = `left: ${spot.x}px; margin-top: ${-spot.lift}px`;
       return html("span", { class: taken ? "pin taken" : "pin", style }, number);
     });
-  const style = `width: ${PANORAMA_WIDTH}px; background-image: url(${here.picture}); background-position-x: ${left(-15)}px`;
+  const picture = `background-image: url(${here.picture}); background-position-x: ${left(-15)}px`;
+  const style = `width: ${PANORAMA_WIDTH}px; ${picture}`;
   return html("div", { class: "panorama", tabindex: 0, "aria-label": "Panorama" }, html("div", { style }, pins));
 }
 
