@@ -43,14 +43,15 @@ def generate_items(house: House, count: int, hops: range, first: int, random: np
 
 
 def write_root(root: Path, viewpoints: int = 90, paths: int = 783, hops: range = range(4, 7)) -> Path:
-    """Write 11 houses with as many episodes as R2R's val unseen, under both that name and ``train``."""
-    random, items = np.random.default_rng(0), []
-    for number, share in enumerate(np.array_split(np.arange(paths), 11)):
-        house = generate_house(f"house{number}", viewpoints, random)
-        house.save(root / "connectivity")
-        items += generate_items(house, len(share), hops, len(items), random)
-    (root / "R2R").mkdir()
-    for split in ("train", "val_unseen"):
+    """Write ``val_unseen`` and ``train``, each with 11 houses and as many episodes as R2R's val unseen."""
+    random = np.random.default_rng(0)
+    (root / "R2R").mkdir(parents=True)
+    for first, split in enumerate(("val_unseen", "train")):
+        items: list[dict] = []
+        for number, share in enumerate(np.array_split(np.arange(paths), 11), start=11 * first):
+            house = generate_house(f"house{number}", viewpoints, random)
+            house.save(root / "connectivity")
+            items += generate_items(house, len(share), hops, first * paths + len(items), random)
         (root / "R2R" / f"R2R_{split}.json").write_text(json.dumps(items))
     return root
 
