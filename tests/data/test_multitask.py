@@ -11,6 +11,7 @@ from tests.world.drawn import load, save
 from vlnkit import InputError, MultiTaskDataModule, R2RDataModule, TaskDataModule
 
 SHARES = {"r2r": 2, "reverie": 1, "r4r": 1, "cvdn": 0}
+SPLITS = ["r2r/val_unseen", "soon/val_unseen_instrs", "soon/val_unseen_house", "cvdn/val_seen", "cvdn/val_unseen"]
 
 
 def mixed(root, **settings):
@@ -40,13 +41,9 @@ def test_only_episodes_whose_task_chooses_objects_see_them(demo_root):
 
 
 def test_each_task_is_evaluated_under_its_name(demo_root):
-    data = mixed(
-        demo_root, tasks={"r2r": 1, "soon": 1, "cvdn": 0}, task_options={"r2r": {"val_splits": ["val_unseen"]}}
-    )
+    data = mixed(demo_root, tasks={"r2r": 1, "soon": 1, "cvdn": 0}, val_splits=SPLITS)
     firsts = [next(iter(loader)) for loader in data.val_dataloader()]
-    assert [batch.split for batch in firsts] == [
-        *("r2r/val_unseen", "soon/val_unseen_instrs", "soon/val_unseen_house", "cvdn/val_seen", "cvdn/val_unseen")
-    ]
+    assert [batch.split for batch in firsts] == SPLITS
     assert all(batch.split.startswith(batch.task) for batch in firsts)
     assert data.selection_splits() == ["r2r/val_unseen", "soon/val_unseen_house"]
     assert [str(file) for _, file in data.prediction_files("w.json")] == ["w.r2r.json", "w.soon.json", "w.cvdn.json"]

@@ -54,7 +54,8 @@ def _needs(recipe: str, survey: Survey) -> tuple[str, ...]:
     for task in settings.get("tasks") or own:
         root = DataRoot(survey.path, task, settings.get("version", 1))
         usual = [*filter(root.has_split, root.rules.val_splits)] or root.rules.val_splits[-1:]
-        splits = [root.rules.splits[0], *settings.get("val_splits", usual)]
+        validated = (split.removeprefix(f"{task}/") for split in settings.get("val_splits", usual))
+        splits = [root.rules.splits[0], *(split for split in validated if "/" not in split)]
         files += map(root.split_file, filter(root.has_split, splits))
         downloads += [] if survey.houses and all(map(root.has_split, splits)) else [root.name]
     scans = set().union(*(survey.splits.get(file, ()) for file in files))

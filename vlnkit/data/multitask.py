@@ -18,8 +18,7 @@ from vlnkit.tasks import get_task
 from vlnkit.world.episode import Item
 
 SHUFFLED = 64  # episodes. The shares hold exactly over each run of so many.
-SPLITS = ("train_split", "val_splits", "test_split", "predict_split")
-TASK_OPTIONS = (*SPLITS, "extra_annotations", "extra_share", "mirror", "languages", "version")
+TASK_OPTIONS = ("train_split", "extra_annotations", "extra_share", "mirror", "languages", "version")
 
 
 class MultiTaskDataModule(GroundingDataModule):
@@ -31,7 +30,7 @@ class MultiTaskDataModule(GroundingDataModule):
     Args:
         tasks: Each task's share of the training episodes, such as ``{"r2r": 2, "reverie": 1}``. A task with the
             share 0 is only evaluated. A list gives equal shares.
-        task_options: Settings for one task, such as ``{"rxr": {"languages": ["en"]}}``: its splits,
+        task_options: Settings for one task, such as ``{"rxr": {"languages": ["en"]}}``: its ``train_split``,
             ``extra_annotations``, ``extra_share``, ``mirror``, ``languages`` or ``version``.
     """
 
@@ -133,7 +132,9 @@ class MultiTaskDataModule(GroundingDataModule):
             name, _, rest = split.partition("/")
             return split if name not in self.tasks or not rest else rest if name == task else ""
 
-        settings: dict[str, Any] = {name: own(getattr(self, name)) for name in SPLITS if name != "val_splits"}
+        settings: dict[str, Any] = {
+            name: own(getattr(self, name)) for name in ("train_split", "test_split", "predict_split")
+        }
         if self.val_splits is not None:
             settings["val_splits"] = [*filter(None, map(own, self.val_splits))]
         return settings | {"mirror": self.mirror} | self.task_options.get(task, {})

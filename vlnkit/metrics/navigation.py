@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from vlnkit.errors import InputError, check_ids, some
 from vlnkit.tasks import SplLength, get_task
-from vlnkit.tasks.measures import SUCCESS_RADIUS as SUCCESS_RADIUS
 from vlnkit.utils.progress import say
 from vlnkit.world.episode import Episode, Trajectory
 from vlnkit.world.house import House
