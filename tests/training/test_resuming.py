@@ -1,5 +1,7 @@
 """On a resume, each setting is applied or refused."""
 
+from itertools import chain
+
 import pytest
 import torch
 from lightning import seed_everything
@@ -51,6 +53,13 @@ def test_a_run_that_counts_epochs_keeps_its_place_in_the_data(demo_root, tmp_pat
     fit(demo_root, tmp_path, seen, module=follower(demo_root, **settings), max_epochs=1, **flags)
     fit(demo_root, tmp_path, seen, module=follower(demo_root, **settings), max_epochs=3, resume="last.ckpt", **flags)
     assert seen.episodes == plain.episodes
+
+
+def test_a_larger_batch_goes_on_from_the_same_episode_although_the_epoch_is_now_over(demo_root, tmp_path):
+    fit(demo_root, tmp_path / "plain", plain := History(), max_steps=16, **QUICK)
+    fit(demo_root, tmp_path, seen := History(), **QUICK)
+    fit(demo_root, tmp_path, seen, data={"batch_size": 6}, resume="last.ckpt", max_steps=6, **QUICK)
+    assert [*chain(*seen.episodes)] == [*chain(*plain.episodes)]
 
 
 def test_a_stop_waits_for_the_end_of_the_accumulated_step(demo_root, tmp_path):

@@ -80,6 +80,18 @@ def test_a_new_run_moves_the_old_one_aside_with_its_logs_and_clears_leftovers(de
     assert not list(tmp_path.glob(".*"))
 
 
+def test_a_best_checkpoint_that_says_only_its_score_is_still_to_be_beaten(demo_root, tmp_path):
+    scripted(demo_root, tmp_path, 34)
+    checkpoint = stored(tmp_path / "best.ckpt")  # as vlnkit first wrote them
+    checkpoint["callbacks"]["KeepCheckpoints"] = {"best": {"best": 34.0}}
+    checkpoint["vlnkit"]["options"] = {"data": {"init_args": {"val_splits": ["val_unseen"]}}}
+    torch.save(checkpoint, tmp_path / "best.ckpt")
+    scripted(demo_root, tmp_path, 34, 10, resume="best.ckpt")
+    assert best_and_last(tmp_path) == ((1, 34), 2)
+    scripted(demo_root, tmp_path, 1)
+    assert {path.name for path in tmp_path.glob("previous-1/logs/*")} == {"version_0", "version_1"}
+
+
 def test_an_error_is_best_when_it_is_lowest(demo_root, tmp_path):
     errors = []
 

@@ -95,9 +95,6 @@ class StopBetweenSteps(Callback):
         self._step_before = 0
         self._stop_deferred = self._signalled = self._saved = False
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_users_handler": None}
-
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._listen(trainer, lambda: setattr(self, "_signalled", True))
 
