@@ -15,7 +15,7 @@ import yaml
 from tests.agent.small import small_settings
 from tests.cli.running import refusal, vlnkit
 from tests.training.short_runs import TINY, stored
-from vlnkit.training.folder import RunFolder
+from vlnkit.training.run_folder import RunFolder
 from vlnkit.utils import progress
 
 SLURM = {"NTASKS": 1, "JOB_ID": 7, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
@@ -131,7 +131,8 @@ class Terminate(Callback):
 if __name__ == "__main__":
     two = ["--trainer.devices", "2", "--trainer.strategy", "ddp", "--trainer.accelerator", "cpu"]
     try:
-        main(["fit", "--config", "mix.yaml", *two, "--trainer.max_steps=3", "--trainer.callbacks=__main__.Terminate"])
+        main(["fit", "--config", "mix.yaml", *two, "--trainer.max_steps=3", "--model.step_limit=12",
+              "--trainer.callbacks=__main__.Terminate"])
     except SystemExit as stop:
         main(["fit", "--ckpt_path", "run/last.ckpt", "--trust"])
         main(["predict", "--ckpt_path", "run/best.ckpt", "--split", "val_unseen", "--out", "two.json", *two])
@@ -140,8 +141,7 @@ if __name__ == "__main__":
 
 
 def test_two_processes_stop_together_and_a_mix_is_selected_and_written_by_task(demo_root, capsys):
-    mix = {"tasks": ["r2r", "r4r"], "task_options": {"r2r": {"predict_split": "val_seen"}}}
-    recipe(demo_root, Path("mix.yaml"), "vlnkit.MultiTaskDataModule", **mix)
+    recipe(demo_root, Path("mix.yaml"), "vlnkit.MultiTaskDataModule", tasks=["r2r", "r4r"])
     Path("two.py").write_text(TWO_PROCESSES)
     done = subprocess.run([sys.executable, "two.py"], capture_output=True, text=True, timeout=600)
     assert done.returncode == 128 + signal.SIGTERM, done.stderr

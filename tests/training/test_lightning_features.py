@@ -9,7 +9,7 @@ from lightning.pytorch.tuner import Tuner
 from tests.agent.small import assert_same_weights, quiet_trainer, small_data
 from tests.training.short_runs import At, History, fit, follower, speaker, stored
 from vlnkit import InputError
-from vlnkit.training.folder import RunFolder
+from vlnkit.training.run_folder import RunFolder
 
 both_models = pytest.mark.parametrize("make", [follower, speaker])
 QUICK = {"limit_val_batches": 0}

@@ -13,7 +13,7 @@ from tests.agent.small import assert_same_weights, quiet_trainer, small_data
 from tests.training.short_runs import At, fit, follower, speaker, stored
 from vlnkit import InputError
 from vlnkit.training.callbacks import KeepCheckpoints, WritePredictions
-from vlnkit.training.folder import RunFolder
+from vlnkit.training.run_folder import RunFolder
 
 EACH_STEP = {"val_check_interval": 1, "limit_val_batches": 1, "data": {"eval_batch_size": 1}}
 

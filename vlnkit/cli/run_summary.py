@@ -7,7 +7,7 @@ from lightning.pytorch.callbacks import Timer
 
 from vlnkit.data.base import VLNDataModule
 from vlnkit.training.callbacks import KeepCheckpoints
-from vlnkit.training.folder import RunFolder
+from vlnkit.training.run_folder import RunFolder
 
 
 def summarise_run(trainer: Trainer, data: VLNDataModule) -> str:

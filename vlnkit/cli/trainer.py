@@ -33,9 +33,9 @@ from vlnkit.files.root import require_root
 from vlnkit.recipes import recipe_names
 from vlnkit.training.callbacks import KeepCheckpoints, KeepOptions, WritePredictions
 from vlnkit.training.cluster import is_alone_among_tasks, requeued_checkpoint, retire_requeue_files
-from vlnkit.training.folder import RunFolder
 from vlnkit.training.module import VLNModule
 from vlnkit.training.progress import ReportScores, ShowProgress
+from vlnkit.training.run_folder import RunFolder
 from vlnkit.training.saved import Saved
 from vlnkit.training.stored import only_running
 from vlnkit.utils.class_paths import import_from_working_folder
@@ -127,8 +127,6 @@ class TrainerCLI(LightningCLI):
         if split := config.get("split"):
             key = "val_splits" if self.command == "validate" else f"{self.command}_split"
             config.data.init_args[key] = [split] if self.command == "validate" else split
-            for own in (config.data.init_args.get("task_options") or {}).values():
-                own.pop(key, None)  # or a task's own split would overrule the flag
         # Absolute, so that the checkpoint finds its data from any working folder.
         root = Path(config.data.init_args.root).expanduser().absolute()
         require_root(root)  # before a model is fetched and loaded

@@ -20,9 +20,9 @@ from vlnkit.data.base import VLNDataModule
 from vlnkit.errors import InputError
 from vlnkit.training.checkpoints import STAMP
 from vlnkit.training.cluster import on_first_process
-from vlnkit.training.folder import STATE_KEY, RunFolder
 from vlnkit.training.module import VLNModule
 from vlnkit.training.resuming import FINDERS
+from vlnkit.training.run_folder import STATE_KEY, RunFolder
 from vlnkit.training.stopping import SavesLast
 from vlnkit.utils.class_paths import own_name
 from vlnkit.utils.outputs import check_output, remember_output
@@ -232,17 +232,17 @@ class WritePredictions(Callback):
     """
 
     def __init__(self, path: PathLike, probabilities: bool = False, overwrite: bool = False) -> None:
-        self.path, self.probabilities, self.overwrite = path, probabilities, overwrite
+        self.path, self.probabilities, self.overwrite = Path(path).expanduser(), probabilities, overwrite
         self._predictions: dict[int, list[Any]] = defaultdict(list)
 
     def check_files(self, data: VLNDataModule, inputs: Iterable[PathLike | None]) -> None:
         """Refuse, before the work, to replace a file that the user would miss. ``inputs`` are those beside the data."""
         read = [*inputs, *data.input_files("predict")]
         for _, path in data.prediction_files(self.path):
-            if Path(path).expanduser().is_dir():
+            if path.is_dir():
                 raise InputError(f"{path} is a folder. Name the file to write.")
             check_output(path, self.overwrite, inputs=read, command="predict")
-            Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)  # a bad place fails now
+            path.parent.mkdir(parents=True, exist_ok=True)  # a bad place fails now
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, VLNModule)

@@ -224,7 +224,7 @@ class VLNModule(StoredModule):
         self.selected = [
             f"{split}/{self.selection_score or self.split_tasks[split].selection_score}" for split in splits
         ]
-        logged = {}
+        logged: dict[str, float] = {}
         for split, metric in self._scores.items():
             self.latest_scores[split] = {name: float(value) for name, value in metric.compute().items()}
             logged |= {f"{split}/{name}": value for name, value in self.latest_scores[split].items()}

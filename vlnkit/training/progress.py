@@ -55,7 +55,7 @@ class ShowProgress(ProgressBar):
     def on_predict_batch_end(self, *args: Any, **kwargs: Any) -> None:
         self._open[-1].update()
 
-    def on_predict_end(self, *args: Any) -> None:
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._open.pop().close()
 
     on_validation_batch_end = on_test_batch_end = on_predict_batch_end
