@@ -19,18 +19,24 @@ nav:
   - Glossary: glossary.md
   - Running:
       - Data: data.md
+      - Tasks: tasks.md
       - Recipes: recipes.md
       - Training: training.md
       - Scores: metrics.md
+      - Tables: tables.md
       - Pictures: pictures.md
+      - Sharing models: sharing.md
+  - Other agents:
+      - Running any agent: environment.md
       - Coming from DUET: duet.md
       - Code that imports MatterSim: mattersim.md
   - Methods:
       - The follower: follower.md
       - The speaker: speaker.md
-      - The loop: augment.md
+      - Generating data: augment.md
       - Perception: perception.md
   - Notebooks:
+      - A first policy: examples/first_policy.ipynb.md
       - Train an agent: examples/train_an_agent.ipynb.md
       - Close the loop: examples/close_the_loop.ipynb.md
       - Try an idea: examples/try_an_idea.ipynb.md

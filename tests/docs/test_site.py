@@ -73,6 +73,17 @@ def test_the_api_page_shows_no_sphinx_role(site):
     assert re.findall(r":(?:class|func|meth|attr|mod|data|exc|obj|ref):\S*", text) == []
 
 
+def test_the_api_page_has_the_hooks_and_the_names_that_the_manual_imports(site):
+    entries = re.findall(r'id="vlnkit\.(?:[\w.]+\.)?(\w+)"', (site / "api.html").read_text(encoding="utf-8"))
+    sources = [path for pattern in ("docs/*.md", "examples/*.py", "*.md") for path in REPOSITORY.glob(pattern)]
+    text = "\n".join(path.read_text(encoding="utf-8") for path in sources)
+    imported = re.findall(r"\w+", " ".join(re.findall(r"^from vlnkit\S* import (.*)", text, re.MULTILINE)))
+    hooks = re.findall(r"^\| `(\w+)\(", (REPOSITORY / "docs/extending.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert "look" in hooks and "WPCLAgent" in imported
+    needed = {*hooks, *imported, "read_captions", "write_trajectories", "save_pretrained"} - {"demo", "viz"}
+    assert sorted(name for name in needed - set(entries) if not name.isupper()) == []
+
+
 def test_search_finds_an_option_with_its_dashes(browser, address):
     search(browser, address, "--ckpt_path")
     browser.press(Keys.ENTER)
