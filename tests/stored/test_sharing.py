@@ -10,6 +10,7 @@ import torch
 from huggingface_hub import HfApi, ModelCard
 from huggingface_hub.errors import HfHubHTTPError
 from safetensors.torch import load_file
+from transformers import BertConfig, BertModel
 
 from tests.agent.small import assert_same_weights, quiet_trainer, small_agent, small_data
 from tests.cli.running import refusal, vlnkit
@@ -48,6 +49,7 @@ def test_a_folder_holds_no_path_of_this_machine_and_no_frozen_weight(trained, tm
     vlnkit("export", trained, "--out=model")
     for file in Path("model").iterdir():
         assert file.suffix in (".json", ".md", ".safetensors")
+        assert file.stat().st_mode == Path("model/README.md").stat().st_mode
         assert str(tmp_path_factory.getbasetemp()).encode() not in file.read_bytes(), file
     module = class_of(trained).load_from_checkpoint(trained)
     trains = sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
@@ -74,6 +76,20 @@ def test_a_frozen_model_from_the_hub_is_named_with_its_revision(demo_root, tiny_
     assert WPCLAgent.from_pretrained("model").hparams.text_model_revision == "a" * 40
     card = ModelCard.load("model/README.md")
     assert card.data.base_model == ["someone/bert"] and "a" * 40 in card.text
+
+
+def test_fine_tuning_on_another_text_model_leaves_the_old_revision_behind(demo_root, tiny_bert, hub, capsys):
+    hub(tiny_bert, "someone/bert", "a" * 40)
+    wider = BertModel(BertConfig.from_pretrained(tiny_bert, hidden_size=24))
+    wider.save_pretrained(shutil.copytree(tiny_bert, "wider"))
+    hub("wider", "someone/wider", "b" * 40)
+    small_agent(demo_root, text_model="someone/bert", tokenizer=None, vocab_size=30522).save_pretrained("model")
+    data = ["--data.root", demo_root, "--data.view_features=views.hdf5", "--data.feature_size=16", "--model.alpha=0"]
+    short = ["--trainer.max_steps=1", "--trainer.limit_val_batches=0", "--data.batch_size=1", *ON_THE_CPU]
+    command = ["fit", "--init_from=model", "--model.text_model", "someone/wider", *data, *short]
+    assert "text_model is not the one" in refusal(capsys, *command)
+    vlnkit(*command, "--new_features=true", "--trainer.default_root_dir=run")
+    assert WPCLAgent.load_from_checkpoint("run/last.ckpt").hparams.text_model_revision == "b" * 40
 
 
 def test_the_card_gives_the_scores_of_these_weights_and_the_terms(follower, demo_root):

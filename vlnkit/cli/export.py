@@ -5,7 +5,7 @@ With --data.root DIR it first validates the model, so that the card has fresh sc
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vlnkit.cli.options import add_overwrite_option
 from vlnkit.cli.trained import model_parser, open_model, parse_with_settings, usual_data
@@ -48,7 +48,7 @@ def _validate(saved: "Saved", module: "VLNModule", options: argparse.Namespace) 
         named, settings = usual["class_path"], usual.get("init_args", {}) | settings
     data_class, arguments = saved.data_arguments(settings, named)
     device, data = default_device(), data_class(**arguments)
-    precision = saved.stamp.options.trainer.get("precision") or PRECISIONS[fastest_dtype(device)]
+    precision: Any = saved.stamp.options.trainer.get("precision") or PRECISIONS[fastest_dtype(device)]
     trainer = Trainer(accelerator=device.type, devices=1, precision=precision, logger=False)
     module.latest_scores = {}
     trainer.validate(module, data, verbose=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 from vlnkit.agent.pretraining import WPCLPretrainer
 from vlnkit.agent.weights.duet_names import duet_settings, duet_state
-from vlnkit.cli.trained import add_trust_option, usual_data
+from vlnkit.cli.trained import add_trust_option, split_settings, usual_data
 from vlnkit.errors import InputError
 from vlnkit.recipes import Options, load_recipe, merge
 from vlnkit.training.checkpoints import read_weights
@@ -44,6 +44,7 @@ def layered_arguments(command: str, arguments: list[str]) -> list[str]:
     if known.data:
         flags = ["--data", full_name(known.data) if CLASS_NAME.fullmatch(known.data) else known.data, *flags]
 
+    known.settings = recipe.get("model", {}).get("init_args", {}) | split_settings(flags)[0]["model"]
     lowest: Options = {}
     if recipe.get("ckpt_path") is not None:
         lowest = _checkpoint_options(str(recipe["ckpt_path"]), command, recipe, known, flags)
@@ -54,7 +55,7 @@ def layered_arguments(command: str, arguments: list[str]) -> list[str]:
         if saved and not (known.model or _class_path(recipe, "model")):  # nothing else says what to train
             lowest = _stored_options(saved, recipe, known)
         else:
-            recipe = merge(_architecture(source, saved, recipe), recipe)
+            recipe = merge(_architecture(source, saved, _model_class(recipe), known.settings), recipe)
     elif command != "fit" and not any(flag == "-h" or "help" in flag or "print_config" in flag for flag in flags):
         raise InputError("There are no weights to run. Give --ckpt_path FILE.")
     if command == "fit" and known.config and recipe.get("ckpt_path") is None:
@@ -119,7 +120,7 @@ def _stored_options(saved: Saved, recipe: Options, known: Any) -> Options:
             raise InputError(f"{saved.name} holds a {name}, which cannot be imported. Name its class with --model.")
         if asked and not (writer and issubclass(writer, asked)):  # a base class's recipe must not undo a subclass
             name = named
-    options = {"model": {"class_path": name, "init_args": saved.settings}}
+    options = {"model": {"class_path": name, "init_args": saved.settings_under(known.settings)}}
     data_named = _data_named(recipe, known)
     if saved.stamp.data:
         return options | {"data": saved.data_options(data_named)}
@@ -128,20 +129,15 @@ def _stored_options(saved: Saved, recipe: Options, known: Any) -> Options:
     return options | {"data": usual_data(saved.stamp.kind, saved.settings, saved.name)}
 
 
-def _architecture(source: str, saved: Saved | None, recipe: Options) -> Options:
+def _architecture(source: str, saved: Saved | None, asked: type[VLNModule] | None, given: Options) -> Options:
     """Give the settings that a model needs for some weights to fit. BERT and LXMERT give none."""
-    asked, settings = _model_class(recipe), {}
-    if asked is None:
-        return {}
-    if saved:
-        settings = saved.settings
-    elif Path(source).expanduser().is_file() and duet_state(checkpoint := read_weights(source)):
+    if asked and saved:
+        settings = saved.settings_under(given)
+    elif asked and Path(source).expanduser().is_file() and duet_state(checkpoint := read_weights(source)):
         settings = duet_settings(checkpoint, source)
-    given = recipe["model"].get("init_args", {})
-    # A revision belongs to the pretrained model that it was stored with.
-    stale = [f"{name}_revision" for name, value in given.items() if settings.get(name, value) != value]
-    taken = [name for name in asked.architecture if name in settings and name not in stale]
-    return {"model": {"init_args": {name: settings[name] for name in taken}}}
+    else:
+        return {}
+    return {"model": {"init_args": {name: settings[name] for name in asked.architecture if name in settings}}}
 
 
 def _class_path(options: Options, section: str) -> Any:

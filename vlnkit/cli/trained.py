@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -37,21 +38,25 @@ def model_parser(command: str, description: str | None, kind: str) -> argparse.A
 
 def parse_with_settings(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     """Parse a command line, and gather its dotted options as ``model_settings`` and ``data_settings``."""
+    settings, others = split_settings(arguments)
+    dotted = argparse.Namespace(model_settings=settings["model"], data_settings=settings["data"])
+    return parser.parse_args(others, dotted)
+
+
+def split_settings(arguments: list[str]) -> tuple[dict[str, Options], list[str]]:
+    """Give the ``model`` and ``data`` settings on a command line, and its other words."""
     settings: dict[str, Options] = {"model": {}, "data": {}}
     others, words = [], iter(arguments)
     for word in words:
-        if not (found := SETTING.fullmatch(word)):
+        found = SETTING.fullmatch(word)
+        if not found or (value := next(words, None) if found[3] is None else found[3]) is None:
             others.append(word)
-        elif (value := next(words, None) if found[3] is None else found[3]) is None:
-            parser.error(f"{word} needs a value")
-        else:
-            try:
-                settings[found[1]][found[2]] = value if found[2] == "root" else parse_value(value)
-            except yaml.YAMLError:
-                parser.error(f"{word} cannot be {value!r}")
-    return parser.parse_args(
-        others, argparse.Namespace(model_settings=settings["model"], data_settings=settings["data"])
-    )
+            continue
+        section, name = found[1], found[2]
+        settings[section][name] = value
+        with suppress(yaml.YAMLError, ValueError):  # then it is text
+            settings[section][name] = value if name == "root" else parse_value(value)
+    return settings, others
 
 
 def open_model(options: argparse.Namespace, base: "type[StoredModule]") -> tuple["Saved", Any]:

@@ -12,7 +12,10 @@ from vlnkit.utils.class_paths import own_name
 
 MATTERPORT_TERMS = "https://kaldir.vc.cit.tum.de/matterport/MP_TOS.pdf"
 ROLES = {"follower": "follows instructions through a house", "speaker": "writes instructions for paths through a house"}
-INPUTS = ("task", "tasks", "version", "view_features", "object_features", "object_lists", "caption_encoder")
+INPUTS = (
+    *("task", "tasks", "version", "languages"),
+    *("view_features", "object_features", "object_lists", "caption_encoder"),
+)
 COUNTS = ("episodes", "pre_explored")
 
 
@@ -24,7 +27,7 @@ def model_card(name: str, config: Mapping[str, Any], frozen: Mapping[str, tuple[
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {_code(name)}",
-        f"This {config['kind']} {ROLES[config['kind']]}. It is a {_code(config['class_path'])}, made with vlnkit.",
+        f"This model {ROLES[config['kind']]}. It is a {_code(config['class_path'])}, made with vlnkit.",
         "## Use",
         _usage(name, config),
         "## Scores",

@@ -75,6 +75,12 @@ class Saved:
         self._check_arguments(settings)
         return settings
 
+    def settings_under(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Give those settings, without the revision of any pretrained model that the ``given`` ones replace."""
+        stored = self.settings
+        stale = {f"{name}_revision" for name, value in given.items() if stored.get(name, value) != value}
+        return {name: value for name, value in stored.items() if name not in stale}
+
     def class_name(self, named: str | None = None) -> str:
         """Name the module's class, which must be vlnkit's, trusted, or the one that the user ``named``."""
         return self._permitted(self.stamp.class_path, named, "--model")

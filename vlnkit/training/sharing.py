@@ -1,5 +1,6 @@
 """Write either model as a folder to share, and upload it."""
 
+import shutil
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,8 @@ def write_folder(module: "StoredModule", folder: PathLike, overwrite: bool = Fal
         write_config(staged, config, names.places)
         frozen = {key: (settings[key], settings.get(f"{key}_revision")) for key in module.frozen_models}
         write_text(staged / "README.md", model_card(name or staged.name, config, frozen))
+        for file in staged.glob("*.safetensors"):  # safetensors lets only the owner read its files
+            shutil.copymode(staged / "README.md", file)
     for key, (base, _) in frozen.items():
         if base in names.places:
             say(f"The {key} is a local folder, and is not included. Elsewhere, give a copy with --model.{key} FOLDER.")

@@ -242,7 +242,7 @@ class StoredModule(LightningModule):
     @classmethod
     def restore(cls, saved: Saved, settings: Mapping[str, Any], strict: bool = True) -> Self:
         """Build the module that was stored, with its weights. ``settings`` replace the stored ones."""
-        stored = saved.settings
+        stored = saved.settings_under(settings)
         if inspect.getfullargspec(cls.__init__).varkw is None:  # a subclass that takes only some fixes the others
             stored = {name: value for name, value in stored.items() if name in argument_names(cls)}
         try:

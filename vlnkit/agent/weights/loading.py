@@ -21,7 +21,12 @@ from vlnkit.utils.reading import PathLike
 PRETRAINING = ("masked_words.", "masked_regions.")
 OBJECTS = ("policy.object_head.", "view_encoder.object_projection.")
 CONTRAST = "contrast."
-INPUT_LAYERS = (CONTRAST, "view_encoder.view_projection.", "view_encoder.object_projection.")
+INPUT_LAYERS = (
+    CONTRAST,
+    "view_encoder.view_projection.",
+    "view_encoder.object_projection.",
+    "text_encoder.projection.",
+)
 TEXT_MODEL = "text_encoder.model."
 BARE_NAME = re.compile(r"bert-[\w-]+")  # BERT is older than owners on the Hub
 FROM_BERT = re.compile(r"text_encoder\.")

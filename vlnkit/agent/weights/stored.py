@@ -83,7 +83,8 @@ class StoredFollower(VLNModule):
         super().write_files(folder, settings)
         if vocabulary := self._vocabulary:
             vocabulary.tokenizer.save_pretrained(folder)
-            settings["tokenizer"] = HERE
+            if settings.get("tokenizer") or not settings.get("text_model"):  # a text model's own stays with it
+                settings["tokenizer"] = HERE
 
     @property
     def _vocabulary(self) -> Vocabulary | None:
