@@ -189,7 +189,7 @@ def test_both_networks_learn(make_gan, make_data):
         ({"temperature": 0}, "above 0"),
         ({"warmup": 100}, "a share of each stage"),
         (dict.fromkeys(ADVERSARIAL_ONLY, 0), "all be 0"),
-        ({"generator": "/no/such/model"}, r"(?s)Cannot load /no/such/model.*gated.*hf auth login"),
+        ({"generator": "/no/such/model"}, "no folder /no/such/model"),
     ],
 )
 def test_bad_settings_are_refused(make_gan, settings, message):
@@ -204,7 +204,7 @@ def test_bad_settings_are_refused(make_gan, settings, message):
         ({"base_dtype": "float16"}, "32-true", "16-mixed"),
         ({"metrics": ["cider", "meteor"]}, "32-true", "METEOR needs Java"),
         ({"metrics": ["bleu"]}, "32-true", "cider picks the best"),
-        ({"discriminator": "/no/such/model"}, "32-true", "Cannot load"),
+        ({"discriminator": "/no/such/model"}, "32-true", "no folder /no/such/model"),
         ({"scratch_layers": 1}, "32-true", "scratch_layers applies only with a network that is from-scratch"),
         ({"vocabulary_size": 300}, "32-true", "vocabulary_size applies only"),
         ({"lora_rank": 0, "lora_alpha": 1.0}, "32-true", "lora_alpha applies only"),

@@ -224,11 +224,6 @@ class Speaker(SpeakerNetworks):
                 "A speaker writes in one task's style. Give it that task's DataModule, not a mix of tasks."
             )
         super().setup(stage)
-        if self.trainer.precision in ("bf16-true", "16-true", "64-true"):
-            raise InputError(
-                f"precision={self.trainer.precision} would also cast the adapters and the rotary tables. "
-                "Use bf16-mixed, 16-mixed or 32-true, and base_dtype for the frozen weights."
-            )
         if stage != "predict":
             check_metrics(self.settings.metrics)
         if data := self.datamodule:
