@@ -172,7 +172,8 @@ def test_paths_without_instructions_become_training_data(make_gan, make_data, ta
     items = make_data(task).items("train")
     write_items(tmp_path / "paths.json", [replace(item, instructions=()) for item in items])
     data = make_data(task, predict_split=str(tmp_path / "paths.json"))
-    gan = make_gan(stirred=False, discriminator="nobody/nothing", turns=True, sample=True, instructions_per_path=2)
+    unused = {"discriminator": "/no/such/model", "discriminator_steps": 0, "adversarial_steps": 0}
+    gan = make_gan(stirred=False, **unused, turns=True, sample=True, instructions_per_path=2)
     predictions = [each for several in make_trainer().predict(gan, data) for each in several]
     gan.write_predictions(tmp_path / "spoken.json", predictions, data)
     read = data.batch(str(tmp_path / "spoken.json"))
