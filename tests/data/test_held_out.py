@@ -42,6 +42,10 @@ def test_a_new_path_may_meet_a_seen_one_and_a_marked_one_may_be_unseen(own_root)
     assert trained_in(own_root, [first(own_root, "val_unseen") | NEW | {"pre_explored": True}]) == {"house003"}
 
 
+def test_what_a_marked_model_made_in_a_training_house_marks_every_held_out_house(own_root):
+    assert len(trained_in(own_root, [first(own_root, "train") | NEW | {"pre_explored": True}])) == 7
+
+
 def test_a_test_house_is_known_from_any_tasks_files(own_root):
     start = first(own_root, "test")
     house = R2RDataModule(own_root).files.houses[start["scan"]]

@@ -47,9 +47,10 @@ def held_out_houses(parts: Sequence["VLNDataModule"], allowed: bool) -> set[str]
     for part in parts:
         for items, split, unseen in _evaluated(part):
             held.add(items, split, unseen)
-    houses = set()
+    houses, from_marked_model = set(), False
     for part in (part for part in parts if part.training_splits()):
         _add_other_tasks(held, part)
+        seen = {item.scan for item in part.items(part.train_split) if not item.pre_explored}
         for split in part.training_splits():
             published = split == part.files.rules.splits[0]
             for item in part.items(split):
@@ -60,7 +61,9 @@ def held_out_houses(parts: Sequence["VLNDataModule"], allowed: bool) -> set[str]
                     raise InputError(f"{source} has held-out data: item {item.id} {fault}. {ADVICE}")
                 if same or unseen_in or item.pre_explored:
                     houses.add(item.scan)
-    return houses
+                from_marked_model |= item.pre_explored and item.scan in seen
+    # A model that saw held-out data marks even its items in training houses, and may have seen any house.
+    return houses | ({scan for scan, _, _ in held.items} if from_marked_model else set())
 
 
 def _evaluated(data: "VLNDataModule") -> Iterator[Split]:

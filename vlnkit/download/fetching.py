@@ -11,6 +11,7 @@ from pathlib import Path
 
 from vlnkit.errors import InputError
 from vlnkit.tasks.sources import Part, Source
+from vlnkit.utils.cache import file_digest
 from vlnkit.utils.progress import Progress
 from vlnkit.utils.reading import is_record_file, read_entries
 from vlnkit.utils.writing import explaining_no_room
@@ -33,9 +34,8 @@ def is_altered(part: Part, root: Path) -> bool:
 def checksum(files: Sequence[Path]) -> str:
     """Give the SHA-256 of one file, or of the list that ``sha256sum`` prints for several."""
     if len(files) == 1:
-        with files[0].open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    listing = "".join(f"{checksum([file])}  {file.name}\n" for file in sorted(files, key=lambda file: file.name))
+        return file_digest(files[0])
+    listing = "".join(f"{file_digest(file)}  {file.name}\n" for file in sorted(files, key=lambda file: file.name))
     return hashlib.sha256(listing.encode()).hexdigest()
 
 

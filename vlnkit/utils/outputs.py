@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vlnkit.errors import InputError
-from vlnkit.utils.cache import cache_folder
+from vlnkit.utils.cache import cache_folder, file_digest
 from vlnkit.utils.reading import PathLike
 from vlnkit.utils.writing import write_text
 
@@ -48,18 +48,13 @@ def remember_output(path: PathLike, command: str) -> None:
     """Note in the cache that a command wrote a file, so that it may write there again."""
     out = Path(path).expanduser()
     with suppress(OSError):  # without a cache, the next run asks for --overwrite
-        write_text(_note(out, command), _digest(out))
+        write_text(_note(out, command), file_digest(out))
 
 
 def _is_remembered(out: Path, command: str) -> bool:
     note = _note(out, command)
-    return note.is_file() and note.read_text() == _digest(out)
+    return note.is_file() and note.read_text() == file_digest(out)
 
 
 def _note(out: Path, command: str) -> Path:
     return cache_folder() / "outputs" / hashlib.sha256(repr((command, str(out.resolve()))).encode()).hexdigest()
-
-
-def _digest(out: Path) -> str:
-    with out.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
