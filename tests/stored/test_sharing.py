@@ -190,8 +190,11 @@ def test_what_is_no_model_gets_a_message(follower, speaker, demo_root, hub, caps
     assert "only one" in refusal(capsys, "fit", "--ckpt_path", follower, "--init_from=model")
     assert "a follower is needed" in refusal(capsys, "follow", speaker, "Go.", "--start=a")
     config = json.loads(Path("model/follower.json").read_text())
-    for damaged, message in [("[]", "not a valid"), (json.dumps(config | {"scores": 3}), "damaged")]:
-        Path("model/follower.json").write_text(damaged)
+    assert "cannot take" in refusal(capsys, "export", follower, "--out=again", "--data.batch_size=many")
+    Path("model/tokenizer.json").write_text("{}")
+    assert "damaged" in refusal(capsys, "export", "model", "--out=again", "--model.tokenizer=model")
+    for damaged, message in [([], "not a valid"), (config | {"data": {"class_path": 3}}, "damaged")]:
+        Path("model/follower.json").write_text(json.dumps(damaged))
         assert message in refusal(capsys, "export", "model", "--out=again")
 
 

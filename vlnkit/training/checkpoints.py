@@ -19,6 +19,11 @@ STAMP = "vlnkit"  # a checkpoint's own entry, whose fields are those of Stamp
 NOT_OURS = "was not written by vlnkit. For DUET's files, use from_duet or `vlnkit import-duet`."
 
 
+class _Section(msgspec.Struct):
+    class_path: str
+    init_args: dict[str, Any] = field(default_factory=dict)
+
+
 class RunOptions(msgspec.Struct):
     """Those of a command line's options that are ever read back from its checkpoints."""
 
@@ -79,6 +84,8 @@ def check_stamp(checkpoint: dict[str, Any], kind: str | None = None, path: objec
     try:
         stamp = msgspec.convert(checkpoint[STAMP], Stamp)
         settings = msgspec.convert(checkpoint.get("hyper_parameters"), dict[str, Any])
+        if data := stamp.options.data or stamp.data:
+            stamp.data = msgspec.structs.asdict(msgspec.convert(data, _Section))
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is damaged: {error}.") from None
     if kind not in (None, stamp.kind):
@@ -86,7 +93,6 @@ def check_stamp(checkpoint: dict[str, Any], kind: str | None = None, path: objec
     if version == 1 and settings.get("max_tokens") and settings.get("text_positions"):
         # Version 1 also cut instructions where the position embeddings ended.
         checkpoint["hyper_parameters"]["max_tokens"] = min(settings["max_tokens"], settings["text_positions"])
-    stamp.data = stamp.options.data or stamp.data
     return stamp
 
 

@@ -97,11 +97,9 @@ class Saved:
         recorded = self.stamp.data
         if not (named or recorded):
             return {}
-        name = full_name(named) if named else self._permitted(str(recorded.get("class_path")), None, "--data")
-        if not isinstance(arguments := recorded.get("init_args") or {}, dict):
-            raise InputError(f"{self.name} is damaged: its data's arguments are {arguments!r}.")
+        name = full_name(named) if named else self._permitted(recorded["class_path"], None, "--data")
         accepted = argument_names(require_class(name, VLNDataModule, self.name))
-        arguments = {key: value for key, value in arguments.items() if key in accepted}
+        arguments = {key: value for key, value in recorded.get("init_args", {}).items() if key in accepted}
         self._check_arguments(arguments)
         return {"class_path": name, "init_args": arguments}
 
@@ -125,6 +123,10 @@ class Saved:
             raise InputError(f"{data_class.__name__} has no option {unknown[0]}.")
         if "root" not in (arguments := arguments | dict(replaced)):
             raise InputError(f"{self.name} does not say where its data is. Give --root DIR.")
+        try:
+            data_class(**arguments)  # which reads nothing yet
+        except TypeError as error:
+            raise InputError(f"{data_class.__name__} cannot take {dict(replaced)}: {error}.") from error
         return data_class, arguments
 
     def _permitted(self, stored: str, named: str | None, flag: str) -> str:

@@ -25,7 +25,7 @@ def load_pretrained(loader: Any, name: str, setting: str | None = None, **option
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     try:
         return loader.from_pretrained(str(place) if place.is_dir() else name, trust_remote_code=False, **options)
-    except (OSError, ValueError, ImportError, SafetensorError) as error:
+    except (OSError, ValueError, ImportError, KeyError, SafetensorError) as error:
         raise InputError(f"Cannot load {name}: {true_cause(error, name)}") from error
 
 
@@ -45,6 +45,8 @@ def true_cause(error: BaseException, name: str) -> str:
         )
     if "trust_remote_code" in str(error):
         return "It needs code from its own repository, which vlnkit does not run. Choose another model."
+    if isinstance(error, KeyError):
+        return f"One of its files is damaged: it lacks the entry {error}."
     return " ".join(dict.fromkeys(str(each).strip().partition("\n")[0] for each in (error, chain[-1])))
 
 
