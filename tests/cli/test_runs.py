@@ -88,6 +88,8 @@ def test_a_busy_folder_and_settings_that_would_be_ignored_are_refused(capsys, mo
     with RunFolder("run").claim():
         assert "Another run" in refusal(capsys, "fit", "--config", "tiny.yaml")
     assert not Path("run/logs/version_1").exists()
+    reseeded = ["--ckpt_path", "run/last.ckpt", "--data.seed", 5, "--seed_everything", 6]
+    assert "The data's own seed decides" in refusal(capsys, "fit", *reseeded)
     stopping = json.dumps({"class_path": "EarlyStopping", "init_args": {"monitor": "val_loss"}})
     for flags, message in [
         (["--new_features", "true"], "--init_from"),

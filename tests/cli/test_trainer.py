@@ -69,7 +69,7 @@ def test_there_are_recipes_for_each_task_method_and_stage():
     names = {f"{task}-{method}" for task in ("r2r", "reverie", "soon") for method in ("wpcl", "wpcl-vit", "duet")}
     captions = {"r2r-captions", "r2r-captions-loop", "reverie-captions"}
     captions |= {f"{task}-captions" for task in ("r4r", "rxr", "cvdn", "multitask")}
-    assert set(FOLLOWER_RECIPES) >= names | {f"{name}-pretrain" for name in names} | captions
+    assert set(FOLLOWER_RECIPES) == names | {f"{name}-pretrain" for name in names} | captions
 
 
 @pytest.mark.parametrize("recipe", [name for name in FOLLOWER_RECIPES if f"{name}-pretrain" in FOLLOWER_RECIPES])
@@ -77,7 +77,8 @@ def test_a_paper_recipe_pretrains_and_then_fine_tunes(demo_root, tiny_bert, tmp_
     task = recipe.split("-")[0]
     bert = json.loads((tiny_bert / "config.json").read_text())
     sizes = {"vocab_size": bert["vocab_size"], "feed_forward_size": 32, "text_positions": 512}
-    sections = {"model": sizes | {"view_classes": 4, "object_classes": 4}, "init_from": str(tiny_bert)}
+    classes = {"view_classes": 4, "object_classes": 4} if "duet" in recipe else {}
+    sections = {"model": sizes | classes, "init_from": str(tiny_bert)}
     sections["data"] = {"extra_annotations": [str(DataRoot(demo_root, task).split_file("train"))]}
     vlnkit("fit", "--config", shrunk(f"{recipe}-pretrain", demo_root, tmp_path, **sections))
     start = load_recipe(recipe)["init_from"]
