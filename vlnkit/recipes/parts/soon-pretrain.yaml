@@ -1,6 +1,4 @@
 extends: [soon.yaml, pretrain.yaml, off-path.yaml]
-model:
-  object_classes: 1601
 data:
   batch_size: 8  # long paths with 100 objects a step: the batch of 32 comes in four parts
 trainer:
