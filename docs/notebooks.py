@@ -1,4 +1,7 @@
-"""Run the example notebooks, which are committed without outputs, and keep the outputs for the site."""
+"""Run the example notebooks, which are committed without outputs, and keep the outputs for the site.
+
+The site reuses them until a notebook changes. Delete `.notebooks/` to see the effect of a change in the library.
+"""
 
 import hashlib
 import tempfile
