@@ -99,3 +99,6 @@ def test_one_task_of_a_mix_may_not_train_in_anothers_unseen_houses(own_root):
 def test_the_real_training_splits_hold_nothing_out(real_root):
     parts = [TaskDataModule(real_root, task=task) for task in ("r2r", "reverie", "r4r")]
     assert held_out_houses(parts, allowed=False) == set()
+    for task in ("R2R", "REVERIE"):  # as a file of the user's, which is compared with every task's held-out items
+        data = TaskDataModule(real_root, task=task.lower(), train_split=f"{task}/{task}_train.json")
+        assert data.pre_explored_houses() == set()

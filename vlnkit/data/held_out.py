@@ -25,17 +25,17 @@ class HeldOut:
     """Houses that training must not visit, and items that it must not see, each with the name of its split."""
 
     houses: dict[str, str] = field(default_factory=dict)
-    items: dict[tuple[str, str, str], list[tuple[Item, str]]] = field(default_factory=lambda: defaultdict(list))
+    items: dict[tuple[str, tuple[str, ...]], list[tuple[Item, str]]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, items: Sequence[Item], split: str, unseen: bool) -> None:
         for item in items:
-            self.items[_ends(item)].append((item, split))
+            self.items[item.route].append((item, split))
             if unseen:
                 self.houses.setdefault(item.scan, split)
 
     def split_of(self, item: Item, published: bool) -> str | None:
         """Name the validation split that has this item, perhaps reworded or renamed."""
-        return next((split for other, split in self.items.get(_ends(item), ()) if _same(item, other, published)), None)
+        return next((split for other, split in self.items.get(item.route, ()) if _same(item, other, published)), None)
 
 
 def held_out_houses(parts: Sequence["VLNDataModule"], allowed: bool) -> set[str]:
@@ -63,7 +63,7 @@ def held_out_houses(parts: Sequence["VLNDataModule"], allowed: bool) -> set[str]
                     houses.add(item.scan)
                 from_marked_model |= item.pre_explored and item.scan in seen
     # A model that saw held-out data marks even its items in training houses, and may have seen any house.
-    return houses | ({scan for scan, _, _ in held.items} if from_marked_model else set())
+    return houses | ({scan for scan, _ in held.items} if from_marked_model else set())
 
 
 def _evaluated(data: "VLNDataModule") -> Iterator[Split]:
@@ -97,12 +97,8 @@ def _benchmark(root: DataRoot) -> Iterator[Split]:
         yield from _benchmark(DataRoot(root.path, task.made_from))
 
 
-def _ends(item: Item) -> tuple[str, str, str]:
-    return item.scan, item.path[0], item.path[-1]
-
-
 def _same(item: Item, other: Item, published: bool) -> bool:
-    """Say whether two items with the same start and goal are one. A sampled path may meet another by chance."""
+    """Say whether two items with the same path are one. A sampled path may meet another by chance."""
     if not other.has_answer:
         return False
     if item.task == other.task and (item.id == other.id or _ids(item) & _ids(other)):
