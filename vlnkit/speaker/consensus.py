@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -36,20 +37,36 @@ class Consensus:
 
     def agreement(self, texts: Sequence[str]) -> np.ndarray:
         """Give each text's mean similarity to the others, from 0 to 1."""
-        similarity = np.zeros((len(texts), len(texts)), np.float32)
-        orders = list(zip(*map(_phrases, texts), strict=True))
-        for phrases in orders:
-            columns: dict[str, int] = {}
-            used = [columns.setdefault(phrase, len(columns)) for each in phrases for phrase in each]
-            times = np.zeros((len(texts), len(columns)), np.float32)
-            np.add.at(times, (np.arange(len(texts)).repeat([len(each) for each in phrases]), np.array(used, int)), 1)
-            weights = np.array([self.weights.get(phrase, self.rare) for phrase in columns], np.float32)
-            scales = weights / np.linalg.norm(times * weights, axis=1, keepdims=True).clip(min=1e-9)
-            similarity += (times.clip(max=1) * scales) @ (times * scales).T  # saying a phrase again earns nothing
-        lengths = np.array([len(words) for words in orders[0]])
-        similarity *= np.exp((lengths[:, None] - lengths) ** 2 / (-2 * LENGTH_SIGMA**2))
-        np.fill_diagonal(similarity, 0)
-        return similarity.sum(axis=1) / (ORDERS * max(1, len(texts) - 1))
+        sentences = [_words(text) for text in texts]
+        lengths = np.array([len(words) for words in sentences])
+        # Texts of one length are penalised alike, so each is compared with their sum, and not with every one.
+        sizes, size = np.unique(lengths, return_inverse=True)
+        penalties = np.exp((sizes[:, None] - sizes) ** 2 / (-2 * LENGTH_SIGMA**2))
+        total = np.zeros(len(texts))
+        for text, phrase, weights in self._occurrences(sentences):
+            entries, times = np.unique(text * len(weights) + phrase, return_counts=True)
+            text, phrase = np.divmod(entries, len(weights))
+            once = weights[phrase]  # saying a phrase again earns nothing
+            once = once / np.sqrt(np.bincount(text, (times * once) ** 2)).clip(min=1e-9)[text]
+            sums = np.bincount(size[text] * len(weights) + phrase, times * once, len(sizes) * len(weights))
+            others = (penalties @ sums.reshape(len(sizes), -1))[size[text], phrase] - times * once
+            total += np.bincount(text, once * others, len(texts))
+        return total.round(9) / (ORDERS * max(1, len(texts) - 1))  # so that rounding errors break no tie
+
+    def _occurrences(self, sentences: list[list[str]]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Give, for each length of phrase, each occurrence's text and phrase by number, and each phrase's weight."""
+        words, lengths = [*chain(*sentences)], [len(words) for words in sentences]
+        numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
+        word, text = np.fromiter(map(numbers.__getitem__, words), int), np.arange(len(lengths)).repeat(lengths)
+        ends, starts, phrase = np.cumsum(lengths)[text], np.arange(len(words)), np.zeros_like(word)
+        for order in range(1, min(ORDERS, max(lengths)) + 1):
+            fits = starts + order <= ends[starts]
+            starts = starts[fits]
+            distinct, phrase = np.unique(phrase[fits] * len(numbers) + word[starts + order - 1], return_inverse=True)
+            examples = np.empty_like(distinct)
+            examples[phrase] = starts
+            weights = [self.weights.get(" ".join(words[at : at + order]), self.rare) for at in examples.tolist()]
+            yield text[starts], phrase, np.array(weights)
 
     def choose(self, texts: Sequence[str], count: int) -> list[str]:
         """Give the ``count`` texts that agree most. One comes twice only if too few differ."""
@@ -57,6 +74,10 @@ class Consensus:
         return [*dict.fromkeys(ranked), *ranked][:count]
 
 
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
+
+
 def _phrases(text: str) -> list[list[str]]:
-    words = re.findall(r"\w+", text.lower())
+    words = _words(text)
     return [ngrams(words, order) for order in range(1, ORDERS + 1)]
