@@ -1,8 +1,11 @@
 """Open the features and object lists that a DataModule names, making them from captions on first use."""
 
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from vlnkit.errors import InputError
+from vlnkit.files.features.fingerprints import Fingerprint
 from vlnkit.files.features.lists import ObjectLists
 from vlnkit.files.features.objects import ObjectStore
 from vlnkit.files.features.store import is_store
@@ -12,7 +15,7 @@ from vlnkit.jobs.journal import Journal
 from vlnkit.perception.answers import answers_path
 from vlnkit.perception.caption_features import write_object_features, write_view_features
 from vlnkit.perception.caption_objects import caption_object_lists
-from vlnkit.utils.cache import cached, digest
+from vlnkit.utils.cache import cached, digest, remembered
 from vlnkit.utils.reading import PathLike
 
 METHOD_VERSION = 1  # raise it when captions would give other results, so that old caches are not reused
@@ -47,9 +50,30 @@ def open_object_lists(root: DataRoot, name: PathLike) -> ObjectLists:
     if is_captions(path):
         folder, settings = path, (METHOD_VERSION, nouns)
         path = cached("lists.json", [folder], settings, lambda out: caption_object_lists(folder, nouns).save(out))
-    elif not nouns:
+        return _CachedLists(path)
+    if not nouns:
         raise InputError(f"{DETECTIONS} applies only to a captions folder, which {path} is not. Leave it out.")
     return ObjectLists.from_file(path)
+
+
+class _CachedLists(ObjectLists):
+    """Lists in the cache. They are read on first use, since many runs name them and need only their fingerprint."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @cached_property
+    def _lists(self) -> ObjectLists:
+        return ObjectLists.from_file(self._path)
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return remembered("fingerprint", self._path, lambda: self._lists.fingerprint)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("source", "vocabulary", "_tables"):
+            raise AttributeError(name)
+        return getattr(self._lists, name)
 
 
 def locate(root: DataRoot, what: str, name: PathLike) -> Path:
