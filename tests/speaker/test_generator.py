@@ -85,7 +85,7 @@ def test_greedy_text_is_transformers_own_though_finished_rows_are_dropped(make_g
     head = generator.model.get_output_embeddings()
 
     def end_often(_, __, logits):
-        sizes.append(len(logits))
+        sizes.append(logits.shape[:2].numel())
         ends = logits.argmax(dim=-1, keepdim=True) % 3 == 0
         return logits + 100 * ends * (torch.arange(logits.shape[-1]) == generator.end)
 
@@ -100,10 +100,12 @@ def test_greedy_text_is_transformers_own_though_finished_rows_are_dropped(make_g
 
 def test_sampled_tokens_follow_the_tempered_softmax_within_top_p():
     torch.manual_seed(0)
-    logits = torch.tensor([0.0, 0.16, 0.01, 0.25]).log().expand(40_000, 4)  # their roots are 0, 0.4, 0.1 and 0.5
+    logits = torch.tensor([0.0, 0.16, 0.01, 0.25]).log()  # their roots are 0, 0.4, 0.1 and 0.5
+    words, rows = torch.tensor([0, 63, 64, 149]), torch.zeros(40_000, dtype=torch.long)
+    logits = torch.full((150,), -torch.inf).index_copy(0, words, logits)[None]
     for top_p, expected in [(1.0, [0, 0.4, 0.1, 0.5]), (0.8, [0, 4 / 9, 0, 5 / 9])]:
-        drawn = Decoding(sample=True, sampling_temperature=2.0, top_p=top_p).draw(logits, 1 - torch.rand(40_000))
-        assert_close(drawn.bincount() / 40_000, torch.tensor(expected), atol=0.01, rtol=0)
+        drawn = Decoding(sample=True, sampling_temperature=2.0, top_p=top_p).draw(logits, 1 - torch.rand(40_000), rows)
+        assert_close(drawn.bincount()[words] / 40_000, torch.tensor(expected), atol=0.01, rtol=0)
 
 
 def test_groups_of_rows_give_the_results_of_one_batch(gan, batch, monkeypatch):

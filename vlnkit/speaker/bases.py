@@ -10,6 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from vlnkit.errors import InputError
+from vlnkit.speaker.scratch import cpu_attention
 from vlnkit.utils import hugging_face
 from vlnkit.utils.hugging_face import load_model, load_nf4_model
 from vlnkit.utils.precision import default_device, fastest_dtype
@@ -68,6 +69,8 @@ def add_adapters(model: Any, rank: int, alpha: float, dropout: float) -> Any:
     """Freeze a model and put LoRA on each of its linear layers but the output."""
     from peft import LoraConfig, get_peft_model
 
+    from vlnkit.speaker.lora import FrozenLinear, LoraLinear
+
     config = LoraConfig(
         task_type="CAUSAL_LM" if model.can_generate() else None,
         r=rank,
@@ -76,7 +79,28 @@ def add_adapters(model: Any, rank: int, alpha: float, dropout: float) -> Any:
         target_modules="all-linear",
         fan_in_fan_out=any(type(layer).__name__ == "Conv1D" for layer in model.modules()),
     )
+    if not getattr(model, "is_quantized", False):
+        config._register_custom_module({torch.nn.Linear: LoraLinear})  # as PEFT's guide to custom models does
+        for layer in model.modules():
+            if type(layer) is torch.nn.Linear:
+                layer.forward = FrozenLinear(layer)  # type: ignore[method-assign, assignment]
+    if model.is_backend_compatible() and model.config._attn_implementation == "sdpa":
+        model.set_attn_implementation(cpu_attention())
     return get_peft_model(model, config)
+
+
+@contextmanager
+def folded_adapters(model: Any) -> Iterator[None]:
+    """Run each adapted layer as one product, under a CPU's autocast. The weights must not change meanwhile."""
+    folds = torch.is_autocast_enabled("cpu") and model.device.type == "cpu"
+    layers = [layer for layer in model.modules() if folds and hasattr(layer, "folded")]  # without importing PEFT
+    try:
+        for layer in layers:
+            layer.folded = layer.fold()
+        yield
+    finally:
+        for layer in layers:
+            layer.folded = None
 
 
 def recompute_layers(model: Any) -> None:

@@ -1,6 +1,5 @@
 """Choosing a sentence's tokens, one after another."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,13 +7,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import LlamaForCausalLM, TopPLogitsWarper
+from transformers import TopPLogitsWarper
 
 from vlnkit.errors import InputError
+from vlnkit.speaker.caches import read_prompts
 
-Choose = Callable[[Tensor, Tensor, int], Tensor]
-CACHE = "cache" if "cache" in inspect.signature(LlamaForCausalLM.forward).parameters else "past_key_values"  # renamed
-KEPT_SHARE = 0.85  # dropping finished rows copies the cache, so it waits until fewer than this share go on
+Choose = Callable[[Tensor, Tensor, Tensor, int], Tensor]
+BLOCK = 64  # a draw finds its block of words first, because a running sum over all words is slow
 
 
 @dataclass(frozen=True)
@@ -82,34 +81,49 @@ class Decoding:
         order = torch.rand(max_tokens, self.written, generator=torch.Generator().manual_seed(0)).argsort(dim=1)
         quantiles = ((order + 0.5) / self.written).to(inputs.device)
 
-        def choose(logits: Tensor, rows: Tensor, place: int) -> Tensor:
+        def choose(logits: Tensor, branch: Tensor, rows: Tensor, place: int) -> Tensor:
             if place == 0:
                 logits[:, blank] = -torch.inf
             if self.by_consensus:
-                return self.draw(logits, quantiles[place, rows % self.written])
-            return self.draw(logits, 1 - torch.rand_like(logits[:, 0])) if self.sample else logits.argmax(dim=1)
+                return self.draw(logits, quantiles[place, rows % self.written], branch)
+            if self.sample:
+                return self.draw(logits, 1 - torch.rand(len(rows), device=rows.device), branch)
+            return logits.argmax(dim=1)[branch]
 
         return continue_prompts(model, inputs, present, choose, end, max_tokens, self.written)
 
-    def draw(self, logits: Tensor, quantiles: Tensor) -> Tensor:
-        """Give each row's token at a quantile in (0, 1]. ``torch.multinomial`` would draw a number for every word."""
-        logits = logits / self.sampling_temperature
+    def draw(self, logits: Tensor, quantiles: Tensor, branch: Tensor) -> Tensor:
+        """Give the token at each quantile in (0, 1] of its ``branch``'s logits. ``torch.multinomial`` is slower."""
+        logits = (logits - logits.amax(dim=1, keepdim=True)).div_(self.sampling_temperature)
         if self.top_p < 1:
             logits = TopPLogitsWarper(self.top_p)(None, logits)
-        totals = logits.softmax(dim=1).cumsum(dim=1)
-        return torch.searchsorted(totals, quantiles[:, None] * totals[:, -1:]).squeeze(1)
+        shares = logits.exp_()
+        if spare := -shares.shape[1] % BLOCK:
+            shares = functional.pad(shares, (0, spare))
+        blocks = shares.unflatten(1, (-1, BLOCK))
+        block, within = _locate(blocks.sum(dim=2)[branch], quantiles)
+        return block * BLOCK + _locate(blocks[branch, block], within)[0]
+
+
+def _locate(shares: Tensor, quantiles: Tensor) -> tuple[Tensor, Tensor]:
+    """Give the column at which each row reaches its quantile, and how far into that column's share it does."""
+    totals = functional.pad(shares.cumsum(dim=1), (1, 0))
+    sought = quantiles[:, None] * totals[:, -1:]
+    after = torch.searchsorted(totals, sought).clamp(1, shares.shape[1])
+    low, high = totals.gather(1, after - 1), totals.gather(1, after)
+    return after.squeeze(1) - 1, ((sought - low) / (high - low)).squeeze(1)
 
 
 def continue_prompts(
     model: Any, inputs: Tensor, present: Tensor, choose: Choose, end: int, max_tokens: int, copies: int = 1
 ) -> Tensor:
-    """Write sentences with the key-value cache. Unlike ``generate``, this stops computing those that have ended.
+    """Write sentences. Unlike ``generate``, this computes a common start once, and drops those that have ended.
 
     Args:
         model: A Hugging Face causal language model.
         inputs: The prompts' vectors, padded on the left, ``[batch, positions, width]``.
         present: 1 where they are no padding, ``[batch, positions]``.
-        choose: Gives the next tokens from fp32 logits, the numbers of their sentences, and their place in them.
+        choose: Gives the next tokens from fp32 logits and each sentence's row in them, number and length.
         end: The token that ends a sentence, and fills its row.
         max_tokens: Where sentences are cut.
         copies: How many sentences each prompt gets. It is read once.
@@ -117,28 +131,16 @@ def continue_prompts(
     Returns:
         Each prompt's sentences together, ``[batch * copies, tokens]``.
     """
-    positions = (present.cumsum(dim=1) - 1).clamp(min=0)
-    output = model(
-        inputs_embeds=inputs, attention_mask=present, position_ids=positions, use_cache=True, logits_to_keep=1
-    )
-    cache, logits = getattr(output, CACHE), output.logits[:, -1]
     rows = torch.arange(len(inputs) * copies, device=inputs.device)
-    if copies > 1:
-        cache.reorder_cache(rows // copies)
-        logits, present = logits[rows // copies], present[rows // copies]
+    branch = rows // copies  # of each sentence that goes on
     tokens = rows.new_full((len(rows), max_tokens), end)
-    going = torch.ones_like(rows, dtype=torch.bool)
-    for place in range(max_tokens):
-        chosen = choose(logits.float(), rows, place).where(going, end)
-        tokens[rows, place], going = chosen, chosen != end
-        if place == max_tokens - 1 or not (left := int(going.sum())):
-            break
-        if left < KEPT_SHARE * len(rows):
-            kept = going.nonzero().squeeze(1)
-            cache.reorder_cache(kept)
-            rows, chosen, going, present = rows[kept], chosen[kept], going[kept], present[kept]
-        positions, present = present.sum(dim=1, keepdim=True), functional.pad(present, (0, 1), value=1)
-        logits = model(
-            input_ids=chosen[:, None], attention_mask=present, position_ids=positions, use_cache=True, **{CACHE: cache}
-        ).logits[:, -1]
+    with read_prompts(model, inputs, present, tokens.numel()) as (branches, logits):
+        for place in range(max_tokens):
+            tokens[rows, place] = chosen = choose(logits.float(), branch, rows, place)
+            going = (chosen != end).nonzero().squeeze(1)
+            if place == max_tokens - 1 or not len(going):
+                break
+            words, rows = logits.shape[1], rows[going]
+            distinct, branch = (branch * words + chosen)[going].unique(return_inverse=True)
+            logits = branches.extend(distinct // words, distinct % words)
     return tokens[:, : place + 1]

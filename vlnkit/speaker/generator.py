@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
+from vlnkit.speaker.bases import folded_adapters
 from vlnkit.speaker.consensus import Consensus
 from vlnkit.speaker.decoding import Decoding, continue_prompts
 from vlnkit.speaker.gumbel import straight_through
@@ -21,6 +22,7 @@ from vlnkit.speaker.reader import PathReader, encode, evaluating, spoken
 from vlnkit.utils.precision import rounded_count
 
 USUAL_TOKENS = 64
+CACHED_NUMBERS = 100_000_000  # the keys of as many candidates as this allows are held at once, at any batch size
 
 
 class Generator(PathReader):
@@ -77,8 +79,11 @@ class Generator(PathReader):
 
     def decode(self, tokens: Tensor) -> list[str]:
         """Turn sentences into text, each on one line."""
-        texts = self._texts(tokens.where(spoken(tokens, self.end), self.end).tolist())
-        return [" ".join(text.split()) for text in texts]
+        lengths = spoken(tokens, self.end).sum(dim=1).tolist()
+        rows = [tuple(row[:length]) for row, length in zip(tokens.tolist(), lengths, strict=True)]
+        distinct = dict.fromkeys(rows)
+        texts = dict(zip(distinct, self._texts([*map(list, distinct)]), strict=True))
+        return [" ".join(texts[row].split()) for row in rows]
 
     def forward(self, prompts: Sequence[Prompt], tokens: Tensor) -> Tensor:
         """Give the fp32 logits that predict each spoken token, row after row, ``[spoken tokens, vocabulary]``."""
@@ -116,7 +121,7 @@ class Generator(PathReader):
                 self.model,
                 inputs,
                 present,
-                lambda logits, rows, place: (logits + noise[rows, place]).argmax(dim=1),
+                lambda logits, _, rows, place: (logits + noise[rows, place]).argmax(dim=1),
                 self.end,
                 self.max_tokens,
             )
@@ -133,11 +138,15 @@ class Generator(PathReader):
 
         ``finish`` gives a text's final wording, from its prompt's number and the text, before any are chosen.
         """
-        # Candidates are written for a few prompts at a time, so that the batch size still bounds the memory.
-        size = max(1, len(prompts) // decoding.candidates) if decoding.by_consensus else len(prompts)
+        # Candidates are written for a few prompts at a time, to bound the memory.
+        config = self.model.config.get_text_config()
+        heads = config.num_attention_heads
+        key_width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+        at_once = CACHED_NUMBERS // (config.num_hidden_layers * key_width * self.max_tokens)
+        size = max(1, max(len(prompts), at_once) // decoding.candidates) if decoding.by_consensus else len(prompts)
         written, unfinished = list[list[str]](), set[str]()
         for first in range(0, len(prompts), size):
-            with evaluating(self):
+            with evaluating(self), folded_adapters(self.model):
                 inputs, present = self._left_padded(prompts[first : first + size])
                 tokens = decoding.run(self.model, inputs, present, self.end, self.max_tokens, self._blank_tokens)
             texts = [finish(first + row // decoding.written, text) for row, text in enumerate(self.decode(tokens))]

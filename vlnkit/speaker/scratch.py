@@ -58,14 +58,19 @@ def llama_config(vocabulary_size: int, width: int, layers: int, heads: int, **op
 
 def build_llama(vocabulary_size: int, width: int, layers: int, dropout: float) -> LlamaForCausalLM:
     """Make a Llama with tied embeddings, and with dropout on what each block adds."""
-    AttentionInterface.register(ATTENTION, _attention)
-    AttentionMaskInterface.register(ATTENTION, AttentionMaskInterface()["sdpa"])
-    options = {"attn_implementation": ATTENTION, "tie_word_embeddings": True}
+    options = {"attn_implementation": cpu_attention(), "tie_word_embeddings": True}
     model = LlamaForCausalLM(llama_config(vocabulary_size, width, layers, width // HEAD_WIDTH, **options))
     for layer in model.model.layers:  # Llama itself drops only attention weights
         for last in (layer.self_attn.o_proj, layer.mlp.down_proj):
             last.register_forward_hook(_DropOutput(dropout))
     return model
+
+
+def cpu_attention() -> str:
+    """Register PyTorch's attention, with fp32 for training on a CPU, and give its name."""
+    AttentionInterface.register(ATTENTION, _attention)
+    AttentionMaskInterface.register(ATTENTION, AttentionMaskInterface()["sdpa"])
+    return ATTENTION
 
 
 def _attention(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
