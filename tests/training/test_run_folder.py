@@ -84,7 +84,9 @@ def test_a_best_checkpoint_that_says_only_its_score_is_still_to_be_beaten(demo_r
     scripted(demo_root, tmp_path, 34)
     checkpoint = stored(tmp_path / "best.ckpt")  # as vlnkit first wrote them
     checkpoint["callbacks"]["KeepCheckpoints"] = {"best": {"best": 34.0}}
-    checkpoint["vlnkit"]["options"] = {"data": {"init_args": {"val_splits": ["val_unseen"]}}}
+    checkpoint["vlnkit"]["options"] = {
+        "data": {"class_path": "vlnkit.R2RDataModule", "init_args": {"val_splits": ["val_unseen"]}}
+    }
     torch.save(checkpoint, tmp_path / "best.ckpt")
     scripted(demo_root, tmp_path, 34, 10, resume="best.ckpt")
     assert best_and_last(tmp_path) == ((1, 34), 2)

@@ -25,8 +25,8 @@ def check_output(
         path: The file or folder to write.
         overwrite: Whether the user asked to replace it. None where there is no such option.
         inputs: What the command reads.
-        command: A command whose work is cheap to repeat. It may replace what it wrote there itself, if
-            ``remember_output`` saw that and the file has not changed since.
+        command: A command whose work is cheap to repeat. It may replace a file whose contents it made itself, as
+            ``remember_output`` has noted.
         folder_mark: For a folder, the name of a file that every folder of its kind has. No other folder is ever
             replaced, so that a slip cannot delete a data root.
     """
@@ -40,21 +40,15 @@ def check_output(
         return
     if any(one and Path(one).expanduser().exists() and out.samefile(Path(one).expanduser()) for one in inputs):
         raise InputError(f"{path} is also an input of this command. {advice}")
-    if not (command and out.is_file() and _is_remembered(out, command)):
+    if not (command and out.is_file() and _note(out, command).exists()):
         raise InputError(f"{path} already exists. {advice}")
 
 
 def remember_output(path: PathLike, command: str) -> None:
-    """Note in the cache that a command wrote a file, so that it may write there again."""
-    out = Path(path).expanduser()
+    """Note in the cache that a command made a file's contents, so that it may replace them."""
     with suppress(OSError):  # without a cache, the next run asks for --overwrite
-        write_text(_note(out, command), file_digest(out))
-
-
-def _is_remembered(out: Path, command: str) -> bool:
-    note = _note(out, command)
-    return note.is_file() and note.read_text() == file_digest(out)
+        write_text(_note(Path(path).expanduser(), command), "")
 
 
 def _note(out: Path, command: str) -> Path:
-    return cache_folder() / "outputs" / hashlib.sha256(repr((command, str(out.resolve()))).encode()).hexdigest()
+    return cache_folder() / "outputs" / hashlib.sha256(repr((command, file_digest(out))).encode()).hexdigest()

@@ -1,3 +1,5 @@
+"""The notebooks run just before the site is built, which reuses their outputs."""
+
 from pathlib import Path
 
 import nbformat
