@@ -1,6 +1,5 @@
 """The follower's network, and the hooks through which a rollout calls it."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,12 +22,10 @@ from vlnkit.agent.text import PretrainedTextEncoder, TextEncoder, stock_text_enc
 from vlnkit.agent.walking import walk_then_score
 from vlnkit.agent.weights.stored import HEAD_WIDTH, StoredFollower
 from vlnkit.data.batch import Batch
-from vlnkit.data.loaders import TrainingLoader
 from vlnkit.env.map_steps import Steps
 from vlnkit.errors import InputError
 from vlnkit.tasks import SplLength
 from vlnkit.utils.progress import say
-from vlnkit.world.episode import Instruction
 
 PARTS = ("text_encoder", "contrast", "view_encoder", "policy")
 STEP_HOOKS = ("score_steps", "encode_views", "update_map", "score")
@@ -182,7 +179,11 @@ class Navigator(Follower, StoredFollower):
 
     def encode_text(self, batch: Batch) -> tuple[Tensor, np.ndarray | Tensor]:
         """Give the instructions' states ``[episodes, tokens, H]``, and True for the real tokens. Called once."""
-        return self.text_encoder([episode.instruction for episode in batch.episodes])
+        instructions = [episode.instruction for episode in batch.episodes]
+        if isinstance(self.text_encoder, PretrainedTextEncoder):
+            later = (episode.instruction for each in batch.following() for episode in each.episodes)
+            self.text_encoder.read_ahead(instructions, later)
+        return self.text_encoder(instructions)
 
     def encode_views(self, context: Context, steps: Steps, panoramas: Panoramas) -> Tensor:
         """Give each decision's panorama tokens, ``[D, L, H]``."""
@@ -260,19 +261,6 @@ class Navigator(Follower, StoredFollower):
         if self.trainer.is_global_zero:
             say(self.describe_rollouts())
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if data := self.datamodule:
-            trained = data.training_splits() if stage == "fit" else []
-            for split in (split for split in data.splits(stage) if split not in trained):
-                items = sorted(data.items(split), key=lambda item: (item.scan, item.path[0]))  # as they are evaluated
-                self._expect(instruction for item in items for instruction in item.instructions)
-
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        if isinstance(loader := self.trainer.train_dataloader, TrainingLoader):  # by now with a resumed run's seed
-            self._expect(episode.instruction for episode in loader.first_passes())
-
     def _encode_new_poses(self, context: Context, steps: Steps, panoramas: Panoramas) -> Tensor:
         """Encode a panorama only once for all episodes that see it alike."""
         encoded, lengths = context.encoded_poses, panoramas.mask.sum(axis=1)  # the length tells if objects are shown
@@ -284,7 +272,3 @@ class Navigator(Follower, StoredFollower):
             views = self.encode_views(context, part, seen)
             encoded |= {pose: tokens[:length] for pose, tokens, length in zip(fresh, views, lengths[rows], strict=True)}
         return panoramas.packing.pad(torch.cat([encoded[pose] for pose in poses]))
-
-    def _expect(self, instructions: Iterable[Instruction]) -> None:
-        if isinstance(self.text_encoder, PretrainedTextEncoder) and self.text_encoder.frozen:
-            self.text_encoder.states.expect(instructions)

@@ -1,8 +1,9 @@
 """Text encoders. Each owns its tokenizer, and turns instructions into states ``[batch, tokens, H]`` and a mask."""
 
+import hashlib
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,18 +14,13 @@ from torch import Tensor, nn
 
 from vlnkit.agent.network.frozen_states import FrozenStates
 from vlnkit.agent.network.layers import Encoder, LayerShape, initialise
-from vlnkit.agent.speed.cuda_graphs import run_encoder
+from vlnkit.agent.network.text_model import folder_of, known, read_in_fixed_shapes
+from vlnkit.agent.speed.cuda_graphs import autocast_dtype, run_encoder
 from vlnkit.agent.speed.packing import Packing, lengths_to_mask, to_tensor
 from vlnkit.errors import InputError
 from vlnkit.training.dropout import Dropout
-from vlnkit.utils.hugging_face import (
-    absolute_name,
-    load_model,
-    load_tokenizer,
-    loaded_commit,
-    tokenizer_digest,
-    weights_digest,
-)
+from vlnkit.utils.cache import digest
+from vlnkit.utils.hugging_face import absolute_name, load_model, load_tokenizer, tokenizer_digest, weights_digest
 from vlnkit.world.episode import Instruction
 
 BERT = "google-bert/bert-base-uncased"  # the vocabulary of the token ids in annotation files
@@ -56,7 +52,17 @@ class Vocabulary:
     def digest(self) -> str:
         """What the vocabulary is known by. BERT's is known without a download."""
         is_bert = self.name in (BERT, BERT.partition("/")[2]) and not Path(self.name).is_dir()
-        return BERT_DIGEST if is_bert else tokenizer_digest(self.tokenizer)
+        return BERT_DIGEST if is_bert else self.facts["digest"]
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """The tokenizer's digest, size and longest input, for which it is loaded only once on this machine."""
+
+        def find_out() -> dict[str, Any]:
+            tokenizer = self.tokenizer
+            return {"digest": tokenizer_digest(tokenizer), "size": len(tokenizer), "window": min(tokenizer.model_max_length, MOST_TOKENS)}
+
+        return known("tokenizer", self.name, self.revision, find_out)
 
     @property
     def mask_id(self) -> int:
@@ -116,14 +122,14 @@ def stock_text_encoder(shape: LayerShape, settings: Any) -> nn.Module:
         return TextEncoder(shape, settings.text_layers, vocabulary, settings.vocab_size, settings.text_positions)
     options = (settings.freeze_text_model, settings.text_positions, settings.text_dropout, revision)
     encoder = PretrainedTextEncoder(shape, settings.text_layers, vocabulary, model, *options)
-    settings.text_model_revision = loaded_commit(model, revision)
+    settings.text_model_revision = encoder.revision
     return encoder
 
 
-def token_positions(mask: np.ndarray, known: int) -> np.ndarray:
-    """Number the real tokens of each row. In a row that is longer than ``known``, neighbours share a position."""
+def token_positions(mask: np.ndarray, positions: int) -> np.ndarray:
+    """Number the real tokens of each row. In a row that is longer than ``positions``, neighbours share one."""
     rows, places = mask.nonzero()
-    return places * known // np.maximum(mask.sum(axis=1), known)[rows]
+    return places * positions // np.maximum(mask.sum(axis=1), positions)[rows]
 
 
 class TextEncoder(nn.Module):
@@ -157,13 +163,14 @@ class TextEncoder(nn.Module):
 
 
 class PretrainedTextEncoder(nn.Module):
-    """Any Hugging Face encoder, followed by layers of the agent's own. A frozen one reads each instruction once.
+    """Any Hugging Face encoder, followed by layers of the agent's own.
 
     An instruction that is longer than the encoder's positions is read in parts, which those layers see together.
+    A frozen encoder's states are kept in the cache folder, and it is loaded only when some are missing there.
 
     Attributes:
         digest: What the encoder's published weights are known by.
-        as_published: Whether it is frozen at those weights, which ``state_dict`` then leaves out.
+        revision: Its commit on the Hub.
     """
 
     def __init__(
@@ -177,37 +184,51 @@ class PretrainedTextEncoder(nn.Module):
         state_dropout: float = 0.0,
         revision: str | None = None,
     ) -> None:
-        from transformers import AutoModel
-
         super().__init__()
-        self.vocabulary, self.frozen, self.as_published = vocabulary, frozen, frozen
-        self.window = vocabulary.tokenizer.model_max_length  # first, since a tokenizer fails sooner than weights load
-        model = load_model(AutoModel, name, setting="text_model", revision=revision, dtype=torch.float32)
-        self.window = min(self.window, getattr(model.config, "max_position_embeddings", self.window))
-        if len(vocabulary.tokenizer) > model.get_input_embeddings().num_embeddings:
+        self.vocabulary, self.frozen, self.name, self.revision = vocabulary, frozen, name, revision
+        tokenizer = vocabulary.facts  # first, since a tokenizer fails sooner than weights load
+        facts = known("text-model", name, revision, self._facts)
+        if tokenizer["size"] > facts["words"]:
             raise InputError(f"The tokenizer {vocabulary.name} has more tokens than {name}. Use that model's own.")
-        # Files may lack the pooler, which is then random, and is never used.
-        self.digest = weights_digest(value for key, value in model.named_parameters() if not key.startswith("pooler."))
+        self.window, self.digest = min(tokenizer["window"], facts["positions"]), facts["digest"]
+        if (folder := folder_of(name, revision)) and not Path(name).is_dir():
+            self.revision = folder.name  # the Hub's cache names a folder after its commit
         self.state_dropout = Dropout(state_dropout)
-        self.projection = shape.projection(model.config.hidden_size)
+        self.projection = shape.projection(facts["width"])
         self.positions = nn.Embedding(positions, shape.width)
         self.dropout, self.encoder = Dropout(shape.dropout), Encoder(shape, layers)
         initialise(self)
-        self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).requires_grad_(not frozen)
-        self.states = FrozenStates()
-        self.register_state_dict_post_hook(_leave_out_published)
-        self.register_load_state_dict_pre_hook(_before_loading)
+        if not frozen:
+            self._modules["model"] = self.model
+        self._states: dict[Any, FrozenStates] = {}
+        self.register_load_state_dict_pre_hook(PretrainedTextEncoder.meet_weights)
         self.train()
+
+    @cached_property
+    def model(self) -> Any:
+        """The Hugging Face encoder. It is a submodule only where it is not ``as_published``."""
+        from transformers import AutoModel
+
+        # This may happen in the middle of a step, whose random numbers must not depend on what the cache held.
+        with torch.random.fork_rng([]), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+            model = load_model(AutoModel, self.name, setting="text_model", revision=self.revision, dtype=torch.float32)
+        return (model.get_encoder() if model.config.is_encoder_decoder else model).requires_grad_(not self.frozen)
+
+    @property
+    def as_published(self) -> bool:
+        """Whether the encoder is frozen at its published weights, which ``state_dict`` then leaves out."""
+        return "model" not in self._modules
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        self.model.train(mode and not self.frozen)
+        if not self.as_published:
+            self.model.train(mode and not self.frozen)
         return self
 
     def forward(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         device = self.positions.weight.device
         if self.frozen:
-            rows = self.states.get(instructions, self._read_frozen)
+            rows = self._frozen_states().get(instructions, self._read_frozen)
             states, lengths = to_tensor(np.concatenate(rows), device), np.array([len(row) for row in rows])
         else:
             states, lengths = self._read(instructions)
@@ -218,10 +239,56 @@ class PretrainedTextEncoder(nn.Module):
         tokens = tokens + self.positions(to_tensor(token_positions(mask, self.positions.num_embeddings), device))
         return run_encoder(self.encoder, packing.pad(self.dropout(tokens)), packing), mask
 
+    def read_ahead(self, instructions: Sequence[Instruction], later: Iterable[Instruction]) -> None:
+        """If a frozen encoder has yet to read some of ``instructions``, let it read some ``later`` ones with them."""
+        if self.frozen:
+            self._frozen_states().fill(instructions, later, self._read_frozen)
+
+    def meet_weights(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        """Take the published weights out of a state that is about to be loaded, or else make a place for its own."""
+        prefix = f"{prefix}model."
+        if not (given := [key for key in state if key.startswith(prefix)]):
+            return
+        self._states.clear()
+        if not self.as_published:
+            return
+        own = self.model.state_dict(prefix=prefix)
+        if all(key in own and (".pooler." in key or state[key].cpu().equal(own[key].cpu())) for key in given):
+            for key in given:
+                del state[key]
+        else:
+            self._modules["model"] = self.model.to(self.positions.weight.device)
+            state.update(own | state)
+
+    def _facts(self) -> dict[str, Any]:
+        model = self.model
+        # Files may lack the pooler, which is then random, and is never used.
+        weights = (value for key, value in model.named_parameters() if not key.startswith("pooler."))
+        return {
+            "digest": weights_digest(weights),
+            "width": model.config.hidden_size,
+            "words": model.get_input_embeddings().num_embeddings,
+            "positions": getattr(model.config, "max_position_embeddings", MOST_TOKENS),
+        }
+
+    def _frozen_states(self) -> FrozenStates:
+        device, vocabulary = self.positions.weight.device, self.vocabulary
+        if (precision := (device.type, autocast_dtype(device))) not in self._states:
+            folders = folder_of(self.name, self.revision), folder_of(vocabulary.name, vocabulary.revision)
+            replaced = hashlib.sha256()
+            for weight in () if self.as_published else self.model.parameters():
+                replaced.update(weight.detach().cpu().numpy().tobytes())
+            files = [folder and digest(folder) for folder in folders]
+            decisive = files, self.digest, vocabulary.digest, replaced.digest(), vocabulary.longest, precision
+            self._states[precision] = FrozenStates(decisive)
+        return self._states[precision]
+
+    def _windows(self, instructions: Sequence[Instruction]) -> list[list[tuple[int, ...]]]:
+        return [self.vocabulary.windows(self.vocabulary.encode(each), self.window) for each in instructions]
+
     def _read(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         """Give the Hugging Face model's states, packed, and each instruction's length."""
-        device, vocabulary = self.positions.weight.device, self.vocabulary
-        parts = [vocabulary.windows(vocabulary.encode(each), self.window) for each in instructions]
+        device, parts = self.positions.weight.device, self._windows(instructions)
         rows = [row for windows in parts for row in windows]
         mask = lengths_to_mask(np.array([len(row) for row in rows]))
         packing = Packing.of_mask(mask, device)
@@ -231,22 +298,8 @@ class PretrainedTextEncoder(nn.Module):
 
     @torch.no_grad()
     def _read_frozen(self, instructions: Sequence[Instruction]) -> list[np.ndarray]:
-        states, lengths = self._read(instructions)
-        return np.split(states.half().cpu().numpy(), lengths.cumsum()[:-1])
-
-
-def _leave_out_published(encoder: PretrainedTextEncoder, state: dict[str, Tensor], prefix: str, _: Any) -> None:
-    if encoder.as_published:
-        for key in [key for key in state if key.startswith(f"{prefix}model.")]:
-            del state[key]
-
-
-def _before_loading(encoder: PretrainedTextEncoder, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Accept weights without the published ones. Once others replace those, they must be stored again."""
-    encoder.states.forget()
-    if not encoder.as_published:
-        return
-    for key, own in encoder.model.state_dict(prefix=f"{prefix}model.").items():
-        given = state.setdefault(key, own)
-        if given is not own and ".pooler." not in key and not given.to(own.device).equal(own):
-            encoder.as_published = False
+        parts = self._windows(instructions)
+        with torch.inference_mode(False):
+            model = self.model.to(self.positions.weight.device)
+        states = iter(read_in_fixed_shapes(model, [row for windows in parts for row in windows], self.window))
+        return [np.concatenate([next(states) for _ in windows]) for windows in parts]

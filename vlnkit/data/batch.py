@@ -1,6 +1,7 @@
 """What a DataModule hands to a module."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ class Batch:
         seed: Seeds dropout and sampling in a training step, so that a resumed run repeats them.
         most_objects: How many objects a viewpoint shows. None is all.
         task: The task of a split's episodes. A training batch, which may mix tasks, has none.
+        following: Gives the batches that its loader will give after it, so that work for them can be done ahead.
     """
 
     episodes: list[Episode]
@@ -30,6 +32,7 @@ class Batch:
     seed: int | None = None
     most_objects: int | None = None
     task: str | None = None
+    following: Callable[[], Iterable["Batch"]] = field(default=tuple, compare=False)
 
     def __len__(self) -> int:
         return len(self.episodes)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import count as count_from
 
 import numpy as np
 
@@ -92,19 +93,10 @@ class TrainingLoader:
         return math.ceil(episodes / (self.batch_size * self.world_size * self.window)) * self.window
 
     def __iter__(self) -> Iterator[Batch]:
-        stride = self.batch_size * self.world_size
-        repeated = self.overfit if isinstance(self.overfit, int) else int(self.overfit * len(self))
         for _ in range(len(self)):
-            first = (self.position % (repeated * stride) if repeated else self.position) + self.rank * self.batch_size
-            self.position += stride
-            episodes = [self._episode(place) for place in range(first, first + self.batch_size)]
-            seed = int(np.random.SeedSequence((self.seed, STEP, first)).generate_state(1)[0])
-            yield replace(self.template, episodes=episodes, seed=seed)
-
-    def first_passes(self) -> Iterator[Episode]:
-        """Give every episode once, pool after pool, in the order of their first draws."""
-        for pool in self.stream.pools:
-            yield from (pool.draw(count, self.seed) for count in range(len(pool.episodes)))
+            batch = self._batch(self.position)
+            self.position += self._stride
+            yield batch
 
     def state_dict(self) -> dict[str, int]:
         """Give what Lightning stores in a checkpoint."""
@@ -113,6 +105,20 @@ class TrainingLoader:
     def load_state_dict(self, state: dict[str, int]) -> None:
         """Continue from a checkpoint."""
         self.seed, self.position = state["seed"], state["position"]
+
+    @property
+    def _stride(self) -> int:
+        return self.batch_size * self.world_size
+
+    def _batch(self, position: int) -> Batch:
+        repeated = self.overfit if isinstance(self.overfit, int) else int(self.overfit * len(self))
+        first = (position % (repeated * self._stride) if repeated else position) + self.rank * self.batch_size
+        episodes = [self._episode(place) for place in range(first, first + self.batch_size)]
+        seed = int(np.random.SeedSequence((self.seed, STEP, first)).generate_state(1)[0])
+        return replace(self.template, episodes=episodes, seed=seed, following=partial(self._batches_after, position))
+
+    def _batches_after(self, position: int) -> Iterator[Batch]:
+        return map(self._batch, count_from(position + self._stride, self._stride))
 
     def _episode(self, place: int) -> Episode:
         return self.vary(self.stream.draw(place, self.seed), np.random.default_rng((self.seed, VARIATION, place)))
@@ -131,6 +137,9 @@ class EvaluationLoader:
         return math.ceil(len(self.whole) / (self.batch_size * self.world_size))
 
     def __iter__(self) -> Iterator[Batch]:
-        for number in range(len(self)):
+        return self._batches_from(0)
+
+    def _batches_from(self, start: int) -> Iterator[Batch]:
+        for number in range(start, len(self)):
             first = (number * self.world_size + self.rank) * self.batch_size
-            yield self.whole[first : first + self.batch_size]
+            yield replace(self.whole[first : first + self.batch_size], following=partial(self._batches_from, number + 1))

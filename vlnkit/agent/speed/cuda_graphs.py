@@ -46,7 +46,7 @@ class Graphs:
 
     def run(self, network: Callable[..., Outputs], layouts: Sequence[Layout], device: torch.device) -> Outputs:
         """Give the network's outputs for the layouts, with the padding still on them."""
-        key = buffer_kinds(layouts), _autocast_dtype(device)
+        key = buffer_kinds(layouts), autocast_dtype(device)
         if key not in self._graphs:
             # Outside inference mode, so that later calls may come from either mode.
             with torch.inference_mode(False), torch.no_grad():
@@ -60,7 +60,7 @@ class Graphs:
         graph, stream = torch.cuda.CUDAGraph(), _recording_stream(device)
         self._pool = self._pool or torch.cuda.graph_pool_handle()
         # Without autocast's cache the graph converts the weights itself, and so follows the optimiser's updates.
-        uncached = _autocast(device, _autocast_dtype(device))
+        uncached = _autocast(device, autocast_dtype(device))
         with torch.cuda.device(device), uncached, steady_attention(), torch.random.fork_rng([device]):
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
@@ -130,7 +130,7 @@ class _ReplayedEncoder(torch.autograd.Function):
             return {"states": given["packing"].pad(encoder(given["packing"].pack(given["tokens"]), given["packing"]))}
 
         device, layout = tokens.device, Layout(tokens=Ragged(tokens.detach()), packing=packing)
-        ctx.kept = graphs, encoder, layout, _generator(device).get_state(), _autocast_dtype(device)
+        ctx.kept = graphs, encoder, layout, _generator(device).get_state(), autocast_dtype(device)
         return graphs.run(encode, [layout], device)["states"][: len(tokens), : tokens.shape[1]].contiguous()
 
     @staticmethod
@@ -186,7 +186,8 @@ def _graphs_for(modules: tuple[nn.Module, ...], layouts: Sequence[Layout]) -> Gr
     return checked[modules]
 
 
-def _autocast_dtype(device: torch.device) -> torch.dtype | None:
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    """Give the type in which autocast computes on a device, or None where it is off."""
     return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
 
 

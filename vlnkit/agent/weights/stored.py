@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from vlnkit.agent.text import PretrainedTextEncoder, Vocabulary
 from vlnkit.agent.weights.duet_names import duet_settings
@@ -56,9 +56,19 @@ class StoredFollower(VLNModule):
         else:
             weights = Weights.read(path)
             self.trained_on, self.fingerprints, self.trained_with, self.latest_scores = {}, {}, {}, {}
+        weights = replace(weights, state=self._without_published(weights.state))
         renewed = weights.misfit_inputs(self) if new_features else set()
         weights = replace(weights, state={key: value for key, value in weights.state.items() if key not in renewed})
         weights.load_into(self, set(self._stock_keys) - renewed, self._replaced_parts, complete)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        return super().load_state_dict(self._without_published(state_dict), strict, assign)
+
+    def _without_published(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        state = dict(state)
+        if isinstance(self.text_encoder, PretrainedTextEncoder):
+            self.text_encoder.meet_weights(state, "text_encoder.")
+        return state
 
     @property
     def inputs_read(self) -> tuple[str, ...]:
