@@ -14,7 +14,7 @@ from vlnkit.agent.network.layers import LayerShape
 from vlnkit.agent.network.panorama_encoder import ViewEncoder
 from vlnkit.agent.network.policy import Policy
 from vlnkit.agent.panoramas import Panoramas, ViewLayout
-from vlnkit.agent.rollout import Rollout
+from vlnkit.agent.rollout import Rollout, Walk
 from vlnkit.agent.scores import Scores
 from vlnkit.agent.settings import check_choice, check_range, refuse_idle
 from vlnkit.agent.speed.cuda_graphs import accelerated
@@ -220,8 +220,12 @@ class Navigator(Follower, StoredFollower):
     def dagger_rollouts(self, taught: Batch, sampled: Batch) -> tuple[Rollout, Rollout]:
         """Give a ``teacher`` rollout of one batch and a ``dagger`` rollout of another."""
         if self.independent_steps and self.walks_before_scoring:
-            return walk_then_score(self, taught, sampled)
+            return walk_then_score(self, taught, sampled, self.walks_taken_ahead(taught, sampled))
         return self.rollout(taught, "teacher"), self.rollout(sampled, "dagger")
+
+    def walks_taken_ahead(self, taught: Batch, sampled: Batch) -> tuple[Walk, Walk] | None:
+        """Give the two walks, if they are taken together with those of other training steps."""
+        return None
 
     def checked_limits(self, batch: Batch, teaching: bool) -> np.ndarray:
         limits, numbered = super().checked_limits(batch, teaching), self.hparams.step_embeddings

@@ -81,6 +81,7 @@ class WPCLPretrainer(WPCLAgent):
 
     def idle_settings(self) -> dict[str, str]:
         idle = super().idle_settings() | {"gamma": "in pretraining, which has only one pass"}
+        idle["sample_ahead"] = "in pretraining, which samples no walks"
         for settings, users in USED_BY.items():
             if not users & set(self.hparams.tasks):
                 idle |= dict.fromkeys(settings, f"unless tasks has {' or '.join(sorted(users))}")

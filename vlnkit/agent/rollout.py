@@ -29,12 +29,34 @@ LEAST_PROBABILITY = 0.0005  # rarer moves are left out of a recorded decision
 
 @dataclass(frozen=True)
 class Walk:
-    """Decisions without their scores: the slot picked at each, and the edges that its agent had walked before."""
+    """Decisions without their scores.
+
+    Attributes:
+        rounds: The decisions, as they came.
+        actions: The slot picked at each.
+        hops: The edges that its agent had walked before.
+        labels: The expert's slot, if the walk asked for it.
+    """
 
     maps: Maps
-    steps: Steps
+    rounds: list[Steps]
     actions: np.ndarray
     hops: np.ndarray
+    labels: np.ndarray | None = None
+
+    @cached_property
+    def steps(self) -> Steps:
+        """All the decisions."""
+        return Steps.join(self.rounds)
+
+    def part(self, first: int, end: int) -> "Walk":
+        """Give the walk that a range of the episodes would have made alone."""
+        owners = np.concatenate([steps.episode for steps in self.rounds])
+        rows = (first <= owners) & (owners < end)
+        rounds = [steps[slice(*np.searchsorted(steps.episode, (first, end)))] for steps in self.rounds]
+        rounds = [replace(steps.trimmed(), episode=steps.episode - first) for steps in rounds if len(steps)]
+        labels = None if self.labels is None else self.labels[rows]
+        return Walk(self.maps[first:end], rounds, self.actions[rows], self.hops[rows], labels)
 
 
 @dataclass(frozen=True)
@@ -48,7 +70,6 @@ class Rollout:
     mode: Mode
     _walk: Walk
     _scores: list[Scores]
-    _labels: np.ndarray | None
     _agent: "Follower"
     _returns_to_best_stop: bool
 
@@ -83,8 +104,8 @@ class Rollout:
     @cached_property
     def labels(self) -> np.ndarray:
         """The expert's slot at each decision, ``[D]``."""
-        if self._labels is not None:
-            return self._labels
+        if self._walk.labels is not None:
+            return self._walk.labels
         require_goals(self.context.batch)
         return np.asarray(self._agent.expert(self.context, self.steps))
 

@@ -43,7 +43,7 @@ def walk(batch: Batch, limits: np.ndarray, pick: Callable[[Steps], np.ndarray]) 
                 "`steps.choices`: an unvisited node of its map or, where the task has revisits, a neighbour."
             )
         maps.move(episodes, slots[moving])
-    return Walk(maps, Steps.join(history), np.concatenate(actions), np.concatenate(hops))
+    return Walk(maps, history, np.concatenate(actions), np.concatenate(hops))
 
 
 def replay(batch: Batch, steps: Steps, moves: Moves) -> np.ndarray:
@@ -77,13 +77,13 @@ class Pilot:
 
     def walk(self, pick: Callable[[Steps], np.ndarray]) -> Walk:
         """Take the episodes to their ends."""
-        return walk(self.context.batch, self.limits, pick)
+        walked = walk(self.context.batch, self.limits, pick)
+        return replace(walked, labels=np.concatenate(self.labels)) if self.supervised else walked
 
     def rollout(self, walked: Walk, scores: list[Scores]) -> Rollout:
         """Put a walk and its scores together."""
         returns = self.mode == "greedy" and self.agent.hparams.return_to_best_stop
-        labels = np.concatenate(self.labels) if self.supervised else None
-        return Rollout(self.context, self.mode, walked, scores, labels, self.agent, returns)
+        return Rollout(self.context, self.mode, walked, scores, self.agent, returns)
 
     def pick(self, steps: Steps, scores: Callable[[], Scores]) -> np.ndarray:
         """Give each decision's slot, ``[D]``. ``scores`` is called only if the agent itself has to choose."""
@@ -122,20 +122,27 @@ def score_only_to_choose(pilot: Pilot) -> Walk:
     return pilot.walk(lambda steps: pilot.pick(steps, lambda: pilot.agent.score_steps(pilot.context, steps)))
 
 
-def walk_then_score(agent: "Follower", taught: Batch, sampled: Batch) -> tuple[Rollout, Rollout]:
-    """Take the teacher's and DAgger's walks without gradients, then score all their decisions in one pass."""
+def take_walks(teacher: Pilot, dagger: Pilot) -> tuple[Walk, Walk]:
+    """Take the teacher's and DAgger's walks without gradients."""
+    with torch.no_grad(), reused_casts():
+        return score_only_to_choose(teacher), score_only_to_choose(dagger)
+
+
+def walk_then_score(
+    agent: "Follower", taught: Batch, sampled: Batch, walks: tuple[Walk, Walk] | None = None
+) -> tuple[Rollout, Rollout]:
+    """Take the teacher's and DAgger's walks, unless they are given, then score all their decisions in one pass."""
     both, half = agent.begin(replace(taught, episodes=taught.episodes + sampled.episodes), "teacher"), len(taught)
     teacher = Pilot(agent, both.part(slice(half), "teacher"), "teacher")
     dagger = Pilot(agent, both.part(slice(half, None), "sample"), "dagger")
-    with torch.no_grad(), reused_casts():
-        first, second = score_only_to_choose(teacher), score_only_to_choose(dagger)
+    first, second = walks or take_walks(teacher, dagger)
     steps = Steps.join([first.steps, replace(second.steps, episode=second.steps.episode + half)])
     scores = agent.score_steps(both, steps)
 
     def scored(pilot: Pilot, walked: Walk, rows: slice) -> Rollout:
         pilot.context.view_features = [features[rows] for features in both.view_features]
         padded = replace(steps[rows], episode=walked.steps.episode)  # to the widths of the scores
-        return pilot.rollout(replace(walked, steps=padded), [scores[rows]])
+        return pilot.rollout(replace(walked, rounds=[padded]), [scores[rows]])
 
     middle = len(first.steps)
     return scored(teacher, first, slice(middle)), scored(dagger, second, slice(middle, None))

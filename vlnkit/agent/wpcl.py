@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vlnkit.agent.ahead import WalksAhead, halves
 from vlnkit.agent.expert import NO_LABEL, object_labels
 from vlnkit.agent.losses.contrast import (
     PartialContrastModule,
@@ -19,7 +20,7 @@ from vlnkit.agent.losses.contrast import (
     require_object_lists,
 )
 from vlnkit.agent.navigator import PARTS, Navigator
-from vlnkit.agent.rollout import Rollout
+from vlnkit.agent.rollout import Rollout, Walk
 from vlnkit.agent.settings import check_choice, check_range
 from vlnkit.agent.speed.packing import Packing, to_tensor
 from vlnkit.data.batch import Batch
@@ -31,6 +32,8 @@ from vlnkit.world.geometry import LEVEL_VIEWS
 
 HistoryViews = Literal["all", "level"]
 Schedule = Literal["constant", "linear"]
+MOST_AHEAD = 256
+PENDING_WALKS = "pending_walks"
 
 
 class WPCLAgent(Navigator):
@@ -49,6 +52,8 @@ class WPCLAgent(Navigator):
         weight_decay: Decoupled, as in AdamW, and on matrices alone.
         warmup_steps: Steps in which the learning rate rises from 0.
         schedule: What it does afterwards: stay, or fall to 0 at the last step.
+        sample_ahead: Take the walks of this many training batches at once. That is faster, but all except the
+            first are then sampled from older weights. It needs ``walks_before_scoring``.
     """
 
     def __init__(
@@ -66,15 +71,19 @@ class WPCLAgent(Navigator):
         weight_decay: float = 0.01,
         warmup_steps: int = 0,
         schedule: Schedule = "constant",
+        sample_ahead: int = 1,
         **network: Any,
     ) -> None:
         super().__init__(**network)
         check_choice("history_views", history_views, HistoryViews)
         check_choice("schedule", schedule, Schedule)
         check_range(self.hparams, ("gamma", "alpha", "learning_rate", "weight_decay", "warmup_steps"), 0)
+        check_range(self.hparams, ("sample_ahead",), 1, MOST_AHEAD)
         if alpha:
             object_feature_count(self.feature_size, object_fraction, temperature)
         self.loss_weights = {"sap": gamma, "pcon": alpha}
+        self._ahead = WalksAhead()
+        self._training_batch: Batch | None = None
         replaced = [
             name for name in PARTS if getattr(type(self), f"build_{name}") is not getattr(Navigator, f"build_{name}")
         ]
@@ -90,8 +99,19 @@ class WPCLAgent(Navigator):
 
         The teacher walks the first half of the batch, and the agent itself the second.
         """
-        half = (len(batch) + 1) // 2
-        return self.rollout_losses(*self.dagger_rollouts(batch[:half], batch[half:] or batch))
+        return self.rollout_losses(*self.dagger_rollouts(*halves(batch)))
+
+    def walks_taken_ahead(self, taught: Batch, sampled: Batch) -> tuple[Walk, Walk] | None:
+        batch = self._training_batch
+        if self.hparams.sample_ahead == 1 or batch is None or (taught, sampled) != halves(batch):
+            return None
+        self._training_batch = None  # a subclass that asks twice gets new walks
+        return self._ahead.take(self, batch, self.hparams.sample_ahead)
+
+    def describe_rollouts(self) -> str:
+        if (ahead := self.hparams.sample_ahead) > 1 and self.independent_steps and self.walks_before_scoring:
+            return f"Training walks {ahead} batches ahead, and then scores all steps of each in one pass."
+        return super().describe_rollouts()
 
     def rollout_losses(self, teacher: Rollout, sampled: Rollout) -> dict[str, Tensor]:
         """Give the terms that come from the two passes."""
@@ -147,11 +167,24 @@ class WPCLAgent(Navigator):
                     lists.require(data.scenes.houses[scan])
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        self._training_batch = batch
         terms = self.losses(batch)
+        self._training_batch = None
         loss = torch.stack([self.loss_weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
         self.log_dict({f"train/{name}": term for name, term in terms.items()}, batch_size=len(batch))
         self.log("train/loss", loss, prog_bar=True, batch_size=len(batch))
         return loss
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        if "optimizer_states" in checkpoint and (pending := self._ahead.state_dict()):
+            checkpoint[PENDING_WALKS] = pending
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        trainer = self.attached_trainer
+        resuming = trainer is not None and trainer.state.fn == "fit" and self.hparams.sample_ahead > 1
+        self._ahead.load_state_dict(checkpoint.get(PENDING_WALKS, []) if resuming else [])
 
     def configure_optimizers(self) -> Any:
         given = self.hparams

@@ -5,7 +5,7 @@ In shapes, D counts decisions, N map nodes and C candidates. A node keeps its sl
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -54,6 +54,13 @@ class Steps:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def trimmed(self) -> Self:
+        """Drop the nodes and candidates that are padding in every decision."""
+        size = self.known.sum(axis=1).max()
+        by_node = {name: getattr(self, name)[:, :size] for name in ("nodes", "known", "visit", "positions", "offsets")}
+        candidates = self.candidates[:, : (self.candidates > 0).sum(axis=1).max()]
+        return replace(self, **by_node, distances=self.distances[:, :size, :size], candidates=candidates)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -1,5 +1,8 @@
 """DUET's map, as a layer over the simulator. It holds only what each agent has seen, and turns jumps into hops."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from vlnkit.env.map_steps import START, STOP, Steps
@@ -37,6 +40,11 @@ class Maps:
         # For each pair of slots: the route's length, its hops, and its first hop.
         self._distance = np.zeros((count, 2, 2))
         self._hops, self._towards = np.zeros((2, count, 2, 2), np.int16)
+
+    def __getitem__(self, agents: slice) -> Self:
+        part = copy(self)
+        vars(part).update({name: table[agents] for name, table in vars(self).items() if name != "time"})
+        return part
 
     def observe(self, episodes: np.ndarray) -> Steps:
         """Add what these episodes' agents see where they stand, and give their next decisions."""

@@ -1,6 +1,8 @@
 """The simulator: where each agent of a batch stands, what it can reach, and how it moves."""
 
 from collections.abc import Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 
@@ -32,6 +34,12 @@ class Walks:
         self.places = self.first_places + np.array(starts, int)
         self.facing = nearest_view([item.heading for item in items])
         self.paths = [[start] for start in starts]
+
+    def __getitem__(self, agents: slice) -> Self:
+        part = copy(self)
+        for name in ("episodes", "houses", "first_places", "places", "facing", "paths"):
+            setattr(part, name, getattr(self, name)[agents])
+        return part
 
     @property
     def viewpoints(self) -> np.ndarray:
