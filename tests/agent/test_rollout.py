@@ -184,7 +184,11 @@ def test_a_pretrained_text_model_trains_only_if_asked(demo_root, tiny_bert, froz
 def test_new_weights_replace_cached_text_states(demo_root, tiny_bert):
     agent, batch = small_agent(demo_root, text_model=tiny_bert), small_data(demo_root).batch("train")[:1]
     before = agent.encode_text(batch)[0]
-    changed = {key: -value for key, value in agent.named_parameters() if ".word_emb" in key}
+    changed = {
+        f"text_encoder.model.{key}": -value
+        for key, value in agent.text_encoder.model.named_parameters()
+        if ".word_emb" in key
+    }
     agent.load_state_dict(agent.state_dict() | changed)
     assert not torch.allclose(agent.encode_text(batch)[0], before)
 

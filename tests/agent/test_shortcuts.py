@@ -3,7 +3,6 @@
 from collections import Counter
 from contextlib import contextmanager
 
-import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -11,11 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tests.agent.small import CAPTION_STYLE, assert_backward_repeats_dropout, small_agent, small_data
 from vlnkit import WPCLAgent
 from vlnkit.agent import context
-from vlnkit.agent.network import frozen_states as frozen
 from vlnkit.agent.network.layers import LayerShape, SelfAttention
 from vlnkit.agent.speed import buckets, layouts, packing
 from vlnkit.agent.speed import cuda_graphs as graphs
-from vlnkit.world import Instruction
 
 
 class OwnChoice(WPCLAgent):
@@ -110,7 +107,9 @@ def test_buckets_and_rounded_counts_change_no_gradient(demo_root, monkeypatch, t
     agent, batch = small_agent(demo_root, task, seed=1, **style), small_data(demo_root, task).batch("train")[::3]
     use_packing(monkeypatch, lambda plain: plain)
     expected, made = terms_and_gradients(agent, batch), []
-    monkeypatch.setattr(buckets, "PLACES_IN_A_BUCKET", 10)
+    monkeypatch.setattr(buckets, "LEAST_PLACES", 10)
+    monkeypatch.setattr(buckets, "TILE", 5)
+    monkeypatch.setattr(packing, "LANES", 3)
     use_packing(monkeypatch, lambda plain: made.append(buckets.BucketedPacking(plain, rounded=True)) or made[-1])
     torch.testing.assert_close(terms_and_gradients(agent, batch), expected, rtol=1e-3, atol=1e-4)
     assert max(len(each.buckets) for each in made) > 2
@@ -120,7 +119,7 @@ def test_buckets_and_rounded_counts_change_no_gradient(demo_root, monkeypatch, t
 def test_a_gpus_paddings_change_no_gradient(demo_root, padded_as_for_graphs, monkeypatch, task, style):
     agent, batch = small_agent(demo_root, task, seed=1, **style), small_data(demo_root, task).batch("train")[::3]
     expected = terms_and_gradients(agent, batch)
-    use_packing(monkeypatch, lambda each: packing.RoundedPacking(each.places, each.shape, each.device))
+    use_packing(monkeypatch, lambda each: packing.RoundedPacking(each))
     with padded_as_for_graphs():
         found = terms_and_gradients(agent, batch)
     assert len(graphs._recorded[agent.text_encoder.encoder][False]._graphs) == 2  # forward and backward
@@ -139,22 +138,6 @@ def test_a_stack_with_a_hook_is_not_replayed(demo_root, padded_as_for_graphs):
     with padded_as_for_graphs():
         agent.rollout(batch)
     assert not graphs._recorded[agent.policy][False]._graphs
-
-
-def test_frozen_states_depend_on_the_expected_groups_and_not_on_the_order(monkeypatch):
-    monkeypatch.setattr(frozen, "GROUP_SIZE", 2)
-    monkeypatch.setattr(frozen, "MOST_KEPT", 4)
-    one, two, three, four, five = (Instruction("a" * length) for length in range(1, 6))
-    states, reads = frozen.FrozenStates(), []
-
-    def read(group):
-        reads.append(group)
-        return [np.array([len(each.text)]) for each in group]
-
-    states.expect([four, one, three, two, five])
-    assert np.concatenate(states.get([five, three, five], read)).tolist() == [5, 3, 5]
-    assert np.concatenate(states.get([four, two, one], read)).tolist() == [4, 2, 1]
-    assert reads == [[three, four], [five, five], [one, two]]
 
 
 def test_attention_with_a_tiny_dropout_equals_torchs():

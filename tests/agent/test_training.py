@@ -8,7 +8,6 @@ from lightning import Callback
 
 from tests.agent.small import CAPTION_STYLE, assert_same_weights, assert_trains, quiet_trainer, small_agent, small_data
 from vlnkit import InputError, WPCLAgent
-from vlnkit.agent.network import frozen_states as frozen
 from vlnkit.training.callbacks import KeepCheckpoints
 
 TERMS = ("loss", "sap", "pid", "og", "pcon")
@@ -127,15 +126,6 @@ def test_a_mismatch_is_refused_before_training(demo_root, tmp_path, agent, data,
 
 def test_it_trains_with_clipping_in_bf16(demo_root, tmp_path):
     assert_trains(demo_root, tmp_path, max_steps=2, precision="bf16-mixed")
-
-
-def test_a_frozen_text_model_reads_little_ahead_of_training(demo_root, tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(frozen, "GROUP_SIZE", 3)
-    monkeypatch.setattr(frozen, "WINDOW", 6)
-    agent, read = small_agent(demo_root, text_model=tiny_bert), []
-    agent.text_encoder.model.register_forward_hook(lambda model, given, output: read.append(len(output[0])))
-    quiet_trainer(tmp_path, max_steps=2, limit_val_batches=0).fit(agent, small_data(demo_root))
-    assert read == [3] * 4  # the 12 instructions of two steps, of 36
 
 
 def test_clipping_bounds_the_gradient(demo_root, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vlnkit.agent.panoramas import Panoramas
 from vlnkit.agent.speed.layouts import fit_to_device
 from vlnkit.agent.speed.packing import Packing, to_tensor
 from vlnkit.data.batch import Batch
@@ -113,7 +114,7 @@ class Context:
     Attributes:
         mode: How the moves are picked. In a DAgger walk it is ``sample``, so hooks act there as in any sampled walk.
         memory: Free for a subclass's own state. Index it by ``steps.episode``, since finished episodes drop out.
-        view_features: What the panoramas of each pass showed, ``[D, 36, feature_size]``, kept in training.
+        seen: The panoramas of each pass, and which of their rows are this rollout's. It is kept in training.
     """
 
     batch: Batch
@@ -122,7 +123,7 @@ class Context:
     node_embedder: NodeEmbedder
     memory: dict[Any, Any] = field(default_factory=dict)
     encoded_poses: dict[tuple[Any, ...], Tensor] = field(default_factory=dict, repr=False)
-    view_features: list[Tensor] = field(default_factory=list, repr=False)
+    seen: list[tuple[Panoramas, slice]] = field(default_factory=list, repr=False)
 
     def part(self, rows: slice, mode: Choosing) -> "Context":
         """Start a rollout of some of the episodes, whose instructions are not encoded again."""

@@ -10,6 +10,7 @@ from vlnkit.agent.context import Choosing, Context, Mode
 from vlnkit.agent.expert import task_labels
 from vlnkit.agent.rollout import Rollout
 from vlnkit.agent.scores import Scores
+from vlnkit.agent.speed.compiling import on_host
 from vlnkit.agent.speed.cuda_graphs import accelerated
 from vlnkit.agent.walking import Moves, Pilot, score_at_the_end, score_each_step
 from vlnkit.data.base import VLNDataModule
@@ -77,6 +78,7 @@ class Follower(VLNModule):
         known = mode == "teacher" or moves is not None
         return score_at_the_end(pilot) if known and self.independent_steps else score_each_step(pilot)
 
+    @on_host
     def forward(self, batch: Batch) -> Rollout:
         """Follow each instruction greedily."""
         return self.rollout(batch)
@@ -154,6 +156,9 @@ class Follower(VLNModule):
                 self.check_objects(batch)
                 self.checked_limits(batch, teaching=split in trained)
 
+    validation_step = on_host(VLNModule.validation_step)
+
+    @on_host
     def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Trajectory]:
         if not len(batch):
             return []

@@ -211,7 +211,7 @@ class Navigator(Follower, StoredFollower):
         """Call ``look``, ``encode_views``, ``update_map`` and ``score`` in turn."""
         panoramas = self.look(context.batch, steps)
         if torch.is_grad_enabled():
-            context.view_features.append(panoramas.view_features)
+            context.seen.append((panoramas, slice(None)))
         shared = self.independent_steps and not self.training and not torch.is_grad_enabled()
         views = (self._encode_new_poses if shared else self.encode_views)(context, steps, panoramas)
         return self.score(context, steps, panoramas, views, self.update_map(context, steps, panoramas, views))

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlnkit.agent.speed.packing import Packing, lengths_to_mask, stack_on, to_tensor
+from vlnkit.agent.speed.packing import Packing, lengths_to_mask, to_tensor
+from vlnkit.agent.speed.view_table import features_at, to_sectors
 from vlnkit.data.batch import Batch
 from vlnkit.env.atlas import Atlas
 from vlnkit.env.map_steps import Steps
@@ -97,7 +98,14 @@ class Panoramas:
     @cached_property
     def view_features(self) -> Tensor:
         """``[D, 36, feature_size]``."""
-        return stack_on([self.scenes.views(scan, name) for scan, name, _ in self.poses], self.device).float()
+        return features_at(self.scenes, [pose[:2] for pose in self.poses], False, self.device)
+
+    @property
+    def sector_features(self) -> Tensor:
+        """Their mean over the elevations, ``[D, 12, feature_size]``."""
+        if "view_features" in vars(self):  # which a hook may have changed
+            return to_sectors(self.view_features)
+        return features_at(self.scenes, [pose[:2] for pose in self.poses], True, self.device)
 
     @cached_property
     def object_features(self) -> Tensor:

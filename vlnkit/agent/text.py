@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from vlnkit.agent.network.frozen_states import FrozenStates
 from vlnkit.agent.network.layers import Encoder, LayerShape, initialise
 from vlnkit.agent.network.text_model import folder_of, known, read_in_fixed_shapes
+from vlnkit.agent.speed.compiling import on_host
 from vlnkit.agent.speed.cuda_graphs import autocast_dtype, run_encoder
 from vlnkit.agent.speed.packing import Packing, lengths_to_mask, to_tensor
 from vlnkit.errors import InputError
@@ -60,7 +61,11 @@ class Vocabulary:
 
         def find_out() -> dict[str, Any]:
             tokenizer = self.tokenizer
-            return {"digest": tokenizer_digest(tokenizer), "size": len(tokenizer), "window": min(tokenizer.model_max_length, MOST_TOKENS)}
+            return {
+                "digest": tokenizer_digest(tokenizer),
+                "size": len(tokenizer),
+                "window": min(tokenizer.model_max_length, MOST_TOKENS),
+            }
 
         return known("tokenizer", self.name, self.revision, find_out)
 
@@ -144,6 +149,7 @@ class TextEncoder(nn.Module):
         self.encoder = Encoder(shape, layers)
         initialise(self)
 
+    @on_host
     def forward(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         return self.encode_ids([self.vocabulary.encode(instruction) for instruction in instructions])
 
@@ -225,6 +231,7 @@ class PretrainedTextEncoder(nn.Module):
             self.model.train(mode and not self.frozen)
         return self
 
+    @on_host
     def forward(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         device = self.positions.weight.device
         if self.frozen:

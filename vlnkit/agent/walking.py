@@ -140,7 +140,7 @@ def walk_then_score(
     scores = agent.score_steps(both, steps)
 
     def scored(pilot: Pilot, walked: Walk, rows: slice) -> Rollout:
-        pilot.context.view_features = [features[rows] for features in both.view_features]
+        pilot.context.seen = [(panoramas, rows) for panoramas, _ in both.seen]
         padded = replace(steps[rows], episode=walked.steps.episode)  # to the widths of the scores
         return pilot.rollout(replace(walked, rounds=[padded]), [scores[rows]])
 

@@ -22,6 +22,7 @@ from vlnkit.agent.losses.contrast import (
 from vlnkit.agent.navigator import PARTS, Navigator
 from vlnkit.agent.rollout import Rollout, Walk
 from vlnkit.agent.settings import check_choice, check_range
+from vlnkit.agent.speed.compiling import on_host
 from vlnkit.agent.speed.packing import Packing, to_tensor
 from vlnkit.data.batch import Batch
 from vlnkit.data.needs import DataNeeds
@@ -137,7 +138,8 @@ class WPCLAgent(Navigator):
         given, batch, steps = self.hparams, rollout.context.batch, rollout.steps
         views = LEVEL_VIEWS if given.history_views == "level" else slice(None)
         count = object_feature_count(self.feature_size, given.object_fraction, given.temperature)
-        features = torch.cat(rollout.context.view_features or [self.look(batch, steps).view_features])[:, views]
+        seen = rollout.context.seen or [(self.look(batch, steps), slice(None))]
+        features = torch.cat([panoramas.view_features[rows, views] for panoramas, rows in seen])
         if type(self.contrast) is PartialContrastModule:
             leading = self.contrast.leading(features, count)
         else:
@@ -166,6 +168,7 @@ class WPCLAgent(Navigator):
                 for scan in {item.scan for item in data.items(split)}:
                     lists.require(data.scenes.houses[scan])
 
+    @on_host
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         self._training_batch = batch
         terms = self.losses(batch)

@@ -142,4 +142,6 @@ class EvaluationLoader:
     def _batches_from(self, start: int) -> Iterator[Batch]:
         for number in range(start, len(self)):
             first = (number * self.world_size + self.rank) * self.batch_size
-            yield replace(self.whole[first : first + self.batch_size], following=partial(self._batches_from, number + 1))
+            yield replace(
+                self.whole[first : first + self.batch_size], following=partial(self._batches_from, number + 1)
+            )

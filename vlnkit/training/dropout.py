@@ -8,7 +8,7 @@ class Dropout(nn.Dropout):
     """Dropout that, on a CPU, cuts each 64 random bits into four draws. Torch's own draws are slow there."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if not (self.training and 0 < self.p < 1 and values.is_cpu):
+        if not (self.training and 0 < self.p < 1 and values.is_cpu) or torch.compiler.is_compiling():
             return super().forward(values)
         bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         draws = bits.view(torch.int16)[: values.numel()].view(values.shape)

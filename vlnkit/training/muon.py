@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024), with which small networks from scratch learn in fewer steps than with AdamW."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -31,35 +32,44 @@ class Muon(torch.optim.AdamW):
             loss = closure and closure()
         gradients = {}
         for group in self.param_groups:
+            alike = defaultdict(list)  # matrices of one shape move together, in a few large operations
             for weight in group["params"]:
                 if weight in self.matrices and weight.grad is not None:
-                    self._move(weight, weight.grad, group["lr"], group["weight_decay"])
+                    alike[weight.shape, weight.device].append(weight)
                     gradients[weight], weight.grad = weight.grad, None  # so that AdamW passes it over
+            for weights in alike.values():
+                self._move(weights, [gradients[weight] for weight in weights], group["lr"], group["weight_decay"])
         super().step()
         for weight, gradient in gradients.items():
             weight.grad = gradient
         return loss
 
     @torch.no_grad()
-    def _move(self, weight: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
-        if not (state := self.state[weight]):
-            state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))  # AdamW loads none without a step
-        state["step"] += 1
-        ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
-        weight.mul_(1 - rate * decay).add_(orthogonalise(ahead), alpha=-rate * UPDATE_SIZE * max(weight.shape) ** 0.5)
+    def _move(self, weights: list[Tensor], gradients: list[Tensor], rate: float, decay: float) -> None:
+        for weight in weights:
+            if not (state := self.state[weight]):
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))  # AdamW loads none without a step
+        steps, momenta = ([self.state[weight][name] for weight in weights] for name in ("step", "momentum"))
+        torch._foreach_add_(steps, 1)
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        updates = orthogonalise(torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM))).to(weights[0].dtype)
+        torch._foreach_mul_(weights, 1 - rate * decay)
+        torch._foreach_add_(weights, updates.unbind(), alpha=-rate * UPDATE_SIZE * max(weights[0].shape) ** 0.5)
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring all of a matrix's singular values near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring all singular values of ``[matrices, rows, columns]`` near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT.contiguous()).mT
     linear, cubic, quintic = NEWTON_SCHULZ
-    with torch.autocast(matrix.device.type, enabled=False):
-        matrix = (matrix / matrix.norm().clamp(min=1e-7)).to(fastest_dtype(matrix.device))
+    with torch.autocast(matrices.device.type, enabled=False):
+        norms = torch.linalg.matrix_norm(matrices, keepdim=True)
+        matrices = (matrices / norms.clamp(min=1e-7)).to(fastest_dtype(matrices.device))
         for _ in range(ROUNDS):
-            gram = matrix @ matrix.T
-            matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+            gram = matrices @ matrices.mT
+            factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+            matrices = torch.baddbmm(matrices, factor, matrices, beta=linear)
+    return matrices
 
 
 def build_optimizer(name: OptimizerName, groups: Any, networks: Iterable[nn.Module], **adamw: Any) -> torch.optim.AdamW:

@@ -32,10 +32,12 @@ class Branch(nn.Module):
         assert isinstance(packing, Packing)
         episodes, owners = np.unique(steps.episode, return_inverse=True)
         memories, words = text.project(self.cross, episodes)
-        layout = layout | {"memories": Ragged(memories), "words": words, "kept": Packing.of_mask(kept, packing.device)}
-        if (by_episode := packing.regroup(owners)) is not packing:
-            layout["by_episode"] = by_episode  # all of an episode's decisions read one copy of its instruction
-        return layout
+        return layout | {
+            "memories": Ragged(memories),
+            "words": words,
+            "kept": Packing.of_mask(kept, packing.device),
+            "by_episode": packing.regroup(owners, words),  # an episode's decisions read one copy of its instruction
+        }
 
     def embed(self, given: Inputs) -> Tensor:
         """Give the input tokens, packed."""
@@ -49,7 +51,7 @@ class Branch(nn.Module):
         """Give the kept tokens' embeddings, packed."""
         tokens, packing, biases = self.embed(given), given["packing"], self.biases(given)
         for cross, layer, memory in zip(self.cross, self.layers, given["memories"].unbind(2), strict=True):
-            tokens = cross(tokens, given.get("by_episode", packing), memory, given["words"])
+            tokens = cross(tokens, given["by_episode"], memory, given["words"])
             tokens = layer(tokens, packing, biases, given["kept"] if layer is self.layers[-1] else None)
         return self.norm(tokens)
 
@@ -82,8 +84,8 @@ class MapBranch(Branch):
     def biases(self, given: Inputs) -> list[Tensor]:
         affine, packing = self.distance_bias, given["packing"]
         return [
-            torch.addcmul(bias + affine.bias, given["distances"][:, None, :length, :length][rows], affine.weight)
-            for bias, (rows, length) in zip(packing.key_biases, packing.buckets, strict=True)
+            torch.addcmul(bias + affine.bias, bucket.select(given["distances"], 2)[:, None], affine.weight)
+            for bias, bucket in zip(packing.key_biases, packing.buckets, strict=True)
         ]
 
 
@@ -105,7 +107,7 @@ class LocalBranch(Branch):
 
     def embed(self, given: Inputs) -> Tensor:
         packing, views = given["packing"], given["views"]
-        tokens = nn.functional.pad(views, (0, 0, 1, packing.shape[1] - 1 - views.shape[1]))  # "stop" is zero
+        tokens = nn.functional.pad(views, (0, 0, 1, packing.length - 1 - views.shape[1]))  # "stop" is zero
         return packing.pack(tokens) + self.position(packing.pack(given["positions"]))
 
 

@@ -88,7 +88,7 @@ class FrozenStates:
             with suppress(OSError):  # a cache may be read-only
                 os.utime(file)
         try:
-            with open(file, "rb", buffering=0) as content:
+            with file.open("rb", buffering=0) as content:
                 content.seek(offset)
                 return np.frombuffer(content.read(tokens * width * STATE.itemsize), STATE).reshape(tokens, width)
         except (OSError, ValueError):  # another process needed the room

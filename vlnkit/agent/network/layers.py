@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -76,16 +75,14 @@ class Attention(Block):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
         """Run attention on ``[groups, heads, length, head width]``, and give ``[groups, length, width]``."""
         dropout = self.attention_dropout.p if self.training else 0.0
-        given = query.dtype
-        if query.is_cpu and given.itemsize == 2:  # its small products are slower in half precision
-            query, key, value = query.float(), key.float(), value.float()
         with torch.autocast(query.device.type, enabled=False):
-            if query.is_cpu and (dropout or bias.requires_grad):  # torch's fused CPU kernel offers neither
-                scores = torch.add(bias, query @ key.mT, alpha=query.shape[3] ** -0.5)
-                mixed = self.attention_dropout(scores.softmax(dim=3)) @ value
+            # Torch's fused CPU kernel is slow in half precision, and has neither dropout nor a gradient for the bias.
+            if query.is_cpu and (query.dtype.itemsize == 2 or dropout or bias.requires_grad):
+                scores = torch.add(bias, (query @ key.mT).float(), alpha=query.shape[3] ** -0.5)
+                mixed = self.attention_dropout(scores.softmax(dim=3).to(value.dtype)) @ value
             else:
                 mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
-        return mixed.transpose(1, 2).to(given, memory_format=torch.contiguous_format).flatten(2)
+        return mixed.transpose(1, 2).flatten(2)
 
 
 @replayable
@@ -125,10 +122,10 @@ class CrossAttention(Attention):
     def forward(self, tokens: Tensor, packing: Packing, memory: Tensor, held: Packing) -> Tensor:
         """Let each group read its ``memory``, ``[groups, length, 2 * width]``: ``held`` tokens after ``key_value``."""
         mixed = []
-        for part, (rows, _) in zip(packing.split(self.query(self.enter(tokens))), packing.buckets, strict=True):
-            length = held.longest(rows)
-            key, value = self.heads(_groups(memory, rows)[:, :length]).unbind()
-            mixed.append(self.attend(self.heads(part).squeeze(0), key, value, held.key_bias[rows, ..., :length]))
+        parts = packing.split(self.query(self.enter(tokens)))
+        for part, bucket, bias in zip(parts, packing.buckets, packing.biases_for(held), strict=True):
+            key, value = self.heads(bucket.select(memory)).unbind()
+            mixed.append(self.attend(self.heads(part).squeeze(0), key, value, bias))
         return self.leave(tokens, packing.join(mixed))
 
 
@@ -159,10 +156,6 @@ class Encoder(nn.Module):
         for layer in self.layers:
             tokens = layer(tokens, packing, packing.key_biases)
         return self.norm(tokens)
-
-
-def _groups(padded: Tensor, rows: np.ndarray | slice) -> Tensor:
-    return padded[rows] if isinstance(rows, slice) else padded.index_select(0, torch.from_numpy(rows))
 
 
 def initialise(module: nn.Module) -> None:

@@ -9,6 +9,7 @@ from vlnkit.agent.network.branches import LocalBranch, MapBranch, after_stop
 from vlnkit.agent.network.layers import LayerShape, initialise
 from vlnkit.agent.panoramas import CANDIDATE, OBJECT, Panoramas
 from vlnkit.agent.scores import Scores
+from vlnkit.agent.speed.compiling import on_host
 from vlnkit.agent.speed.cuda_graphs import replayable, run_network
 from vlnkit.agent.speed.layouts import Inputs, Layout, Ragged
 from vlnkit.agent.speed.packing import Packing
@@ -29,6 +30,7 @@ class Policy(nn.Module):
         self.object_head = shape.head() if objects else None
         initialise(self)
 
+    @on_host
     def forward(self, text: Text, steps: Steps, panoramas: Panoramas, views: Tensor, nodes: Tensor) -> Scores:
         on_map, around, heads = Layout(), Layout(), Layout(choices=Ragged(steps.choices))
         widths = dict.fromkeys(("logits", "global_logits", "map_embeddings"), steps.known.shape[1])

@@ -1,4 +1,4 @@
-"""Packing for a CPU, which pays for all padding: groups of similar length share a rectangle of their own."""
+"""Packing for a CPU, which pays for all padding: attention runs on a few tight rectangles."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,21 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlnkit.agent.speed.packing import Bucket, Packing
+from vlnkit.agent.speed.packing import Bucket, Packing, whole_lanes
 from vlnkit.utils.precision import rounded_count
 
-PLACES_IN_A_BUCKET, MOST_BUCKETS = 1000, 6  # smaller or more buckets cost more in calls than they save
+LEAST_PLACES = 512  # a smaller bucket costs more in calls than it saves
+SIZES_IN_AN_OCTAVE = 4
+TILE = 32
 
 
 class BucketedPacking(Packing):
-    """Gives attention a few tight rectangles.
+    """Groups of similar length share a rectangle.
+
+    Tokens that read another packing are cut into tiles, and those whose keys are similar in length share one.
 
     Args:
-        rounded: Pack a few more tokens, which nothing reads. In bf16, each new size of product is compiled first.
+        rounded: Add a few tokens and groups, which nothing reads. In bf16, each new size of product is compiled first.
     """
 
     def __init__(self, packing: Packing, rounded: bool) -> None:
-        super().__init__(packing.places, packing.shape, packing.device)
+        super().__init__(packing.places, packing.shape, packing.device, packing.reads)
+        self._rounded = rounded
         self._packed = np.resize(self.places, rounded_count(len(self.places))) if rounded else self.places
 
     def pack(self, padded: Tensor) -> Tensor:
@@ -32,22 +37,27 @@ class BucketedPacking(Packing):
 
     @cached_property
     def buckets(self) -> list[Bucket]:
-        count = min(MOST_BUCKETS, self.mask.size // PLACES_IN_A_BUCKET)
-        if count < 2:
-            return super().buckets
-        kinds = -(-self.lengths * count // self.lengths.max())
-        groups = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
-        return [Bucket(rows, self.longest(rows)) for rows in groups]
+        return [Bucket(torch.from_numpy(rows), keys) for rows, keys, _ in self._rectangles]
+
+    @cached_property
+    def key_biases(self) -> list[Tensor]:
+        keys, width = self.reads or self, max(length for _, length, _ in self._rectangles)
+        bias = np.full((keys.shape[0], 1, 1, max(width, keys.shape[1])), -np.inf, np.float32)
+        bias[:, 0, 0, : keys.shape[1]][keys.mask] = 0
+        return [torch.from_numpy(bias[rows, ..., :length]) for rows, length, _ in self._rectangles]
+
+    def biases_for(self, keys: Packing) -> list[Tensor]:
+        return self.key_biases
 
     def split(self, tokens: Tensor) -> list[Tensor]:
-        shapes = [sources.shape for sources in self._sources]
-        rows = torch.from_numpy(np.concatenate(self._sources, axis=None))
-        parts = tokens.index_select(0, rows).split([groups * length for groups, length in shapes])
+        shapes = [places.shape for *_, places in self._rectangles]
+        parts = tokens.index_select(0, self._split_rows).split([groups * length for groups, length in shapes])
         return [part.unflatten(0, shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def join(self, parts: Sequence[Tensor], kept: Packing | None = None) -> Tensor:
         rows = self._joined_rows[self._wanted(kept)]
-        return torch.cat([part.flatten(0, 1) for part in parts]).index_select(0, torch.from_numpy(rows))
+        joined = torch.cat([part.flatten(0, 1) for part in parts]) if len(parts) > 1 else parts[0].flatten(0, 1)
+        return joined.index_select(0, torch.from_numpy(rows))
 
     def keep(self, tokens: Tensor, kept: Packing) -> Tensor:
         return tokens.index_select(0, torch.from_numpy(self.sources.ravel()[self._wanted(kept)]))
@@ -57,14 +67,42 @@ class BucketedPacking(Packing):
         return (kept or self)._packed
 
     @cached_property
-    def _sources(self) -> list[np.ndarray]:
-        return [self.sources[rows, :length] for rows, length in self.buckets]
+    def _rectangles(self) -> list[tuple[np.ndarray, int, np.ndarray]]:
+        """For each bucket: its rows' groups, their keys' length, and their places, which are -1 past a group's end."""
+        groups, starts = np.arange(self.shape[0]), np.zeros(self.shape[0], int)
+        if self.reads:
+            groups, tiles = np.nonzero(np.arange(0, self.shape[1], TILE) < self.lengths[:, None])
+            starts = tiles * TILE
+        keys = whole_lanes((self.reads or self).lengths[groups])
+        rectangles, waiting = [], np.zeros(len(groups), bool)
+        for length in (lengths := np.unique(keys).tolist()):
+            waiting |= keys == length
+            width = TILE if self.reads else length
+            if length == lengths[-1] or waiting.sum() * width >= LEAST_PLACES:
+                rows = np.flatnonzero(waiting)
+                rows = np.resize(rows, _few_sizes(len(rows))) if self._rounded else rows
+                columns = starts[rows, None] + np.arange(width)
+                places = np.where(columns < self.shape[1], groups[rows, None] * self.shape[1] + columns, -1)
+                rectangles.append((groups[rows], length, places))
+                waiting[:] = False
+        return rectangles
+
+    @cached_property
+    def _places_in_turn(self) -> np.ndarray:
+        return np.concatenate([places for *_, places in self._rectangles], axis=None)
+
+    @cached_property
+    def _split_rows(self) -> Tensor:
+        return torch.from_numpy(self.sources.ravel()[self._places_in_turn])
 
     @cached_property
     def _joined_rows(self) -> np.ndarray:
         """Give each place's row among all the buckets' places."""
-        places = np.arange(self.mask.size).reshape(self.shape)
-        order = np.concatenate([places[rows, :length].ravel() for rows, length in self.buckets])
-        joined = np.zeros(self.mask.size, int)
-        joined[order] = np.arange(len(order))
+        joined = np.zeros(self.mask.size + 1, int)
+        joined[self._places_in_turn] = np.arange(len(self._places_in_turn))
         return joined
+
+
+def _few_sizes(count: int) -> int:
+    unit = max(1, (1 << count.bit_length()) // (2 * SIZES_IN_AN_OCTAVE))
+    return -(-count // unit) * unit

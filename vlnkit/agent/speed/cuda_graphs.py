@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from vlnkit.agent.speed.compiling import Method, compiled, is_compiled, on_host
 from vlnkit.agent.speed.layouts import Buffers, Inputs, Layout, Ragged, buffer_kinds, fit_to_device, padded_shape, send
 from vlnkit.agent.speed.packing import Packing
 from vlnkit.training.dropout import Dropout
@@ -17,7 +18,6 @@ from vlnkit.utils.precision import reused_casts, steady_attention
 
 MOST_TOKENS = 8192  # with more, the arithmetic takes longer than the launches, and padding would only add to it
 Outputs = dict[str, Tensor]
-Method = TypeVar("Method", bound=Callable[..., Any])
 ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
 _replayable: set[type[nn.Module]] = {Dropout, nn.Embedding, nn.Identity, nn.LayerNorm, nn.Linear, nn.ReLU}
 _replayable |= {nn.ModuleList, nn.Sequential}
@@ -97,10 +97,10 @@ def accelerated(method: Method) -> Method:
     def run(agent: Any, *args: Any, **kwargs: Any) -> Any:
         # Among gradients, a hook's own no_grad block would leave casts in the cache that pass none.
         casts = nullcontext() if torch.is_grad_enabled() else reused_casts()
-        with steady_attention(), casts, replaying(agent.cuda_graphs and agent.on_gpu):
+        with steady_attention(), casts, replaying(agent.cuda_graphs and agent.on_gpu and not is_compiled()):
             return method(agent, *args, **kwargs)
 
-    return cast(Method, run)
+    return cast(Method, on_host(run))
 
 
 def run_network(
@@ -109,7 +109,7 @@ def run_network(
     """Call a network, which uses only ``modules``, on layouts. Its outputs may come back with more padding."""
     if not torch.is_grad_enabled() and (graphs := _graphs_for(modules, layouts)):
         return graphs.run(network, layouts, device)
-    return network(*(send(layout, device) for layout in layouts))
+    return compiled(network, *(send(layout, device) for layout in layouts))
 
 
 def run_encoder(encoder: nn.Module, tokens: Tensor, packing: Packing) -> Tensor:
@@ -117,7 +117,10 @@ def run_encoder(encoder: nn.Module, tokens: Tensor, packing: Packing) -> Tensor:
     weights = [weight for weight in encoder.parameters() if weight.requires_grad]
     if weights and (graphs := _graphs_for((encoder,), [{"packing": packing}])):
         return _ReplayedEncoder.apply(graphs, encoder, packing, tokens, *weights)
-    packing = fit_to_device(packing)
+    return compiled(_encode, encoder, tokens, fit_to_device(packing))
+
+
+def _encode(encoder: nn.Module, tokens: Tensor, packing: Packing) -> Tensor:
     return packing.pad(encoder(packing.pack(tokens), packing))
 
 
@@ -127,7 +130,7 @@ class _ReplayedEncoder(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, graphs: Graphs, encoder: nn.Module, packing: Packing, tokens: Tensor, *_: Tensor) -> Tensor:
         def encode(given: Inputs) -> Outputs:
-            return {"states": given["packing"].pad(encoder(given["packing"].pack(given["tokens"]), given["packing"]))}
+            return {"states": _encode(encoder, given["tokens"], given["packing"])}
 
         device, layout = tokens.device, Layout(tokens=Ragged(tokens.detach()), packing=packing)
         ctx.kept = graphs, encoder, layout, _generator(device).get_state(), autocast_dtype(device)
@@ -158,6 +161,11 @@ class _ReplayedEncoder(torch.autograd.Function):
         flat = found["weights"].split([weight.numel() for weight in trained.values()])
         of_weights = (each.view_as(weight) for each, weight in zip(flat, trained.values(), strict=True))
         return None, None, None, found["tokens"][: len(pull), : pull.shape[1]], *of_weights
+
+
+def is_plain(module: nn.Module) -> bool:
+    """Say whether a module and its parts do only what vlnkit's own classes do, so that a shortcut may pass them by."""
+    return all(map(_can_replay, module.modules()))
 
 
 def _can_replay(module: nn.Module) -> bool:

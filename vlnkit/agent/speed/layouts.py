@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from vlnkit.agent.speed.buckets import BucketedPacking
+from vlnkit.agent.speed.compiling import is_compiled
 from vlnkit.agent.speed.packing import Packing, Rectangle, RoundedPacking, to_tensor
 
 LEAST_ROWS, LEAST_LENGTH = 8, 64
@@ -39,9 +40,9 @@ def send(layout: Layout, device: torch.device) -> Inputs:
 
 def fit_to_device(packing: Packing) -> Packing:
     """Give the same packing in the form that is fastest on its device. It may pack more tokens."""
-    if packing.device.type == "cpu":
-        return BucketedPacking(packing, rounded=torch.is_autocast_enabled("cpu"))
-    return RoundedPacking(packing.places, packing.shape, packing.device) if packing.device.type == "cuda" else packing
+    if is_compiled() or packing.device.type == "cuda":
+        return RoundedPacking(packing)
+    return BucketedPacking(packing, torch.is_autocast_enabled("cpu")) if packing.device.type == "cpu" else packing
 
 
 def padded_shape(entry: Ragged | Packing) -> tuple[int, ...]:

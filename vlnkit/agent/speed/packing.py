@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from vlnkit.utils.precision import rounded_count
 
+Size = TypeVar("Size", int, np.ndarray)
 PINNED_FROM = 2**16  # bytes. From ordinary memory, a larger copy waits for the GPU's earlier work.
+LANES = 16  # a CPU's softmax is quickest on rows of whole vectors
 HIDDEN = -3e4  # hides padding from attention, also in fp16. Minus infinity would give NaN in rows without tokens.
 
 
@@ -35,11 +37,24 @@ def _send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-class Bucket(NamedTuple):
-    """Groups that attention takes together, and the length of the longest."""
+def whole_lanes(lengths: Size) -> Size:
+    """Round lengths up to a multiple of ``LANES``."""
+    return -(-lengths // LANES) * LANES
 
-    rows: np.ndarray | slice
-    length: int
+
+class Bucket(NamedTuple):
+    """Groups that attention takes together, and how many keys they read. None is all, in both."""
+
+    rows: Tensor | None = None
+    keys: int | None = None
+
+    def select(self, padded: Tensor, axes: int = 1) -> Tensor:
+        """Give its groups of ``[groups, ...]``, with the next ``axes`` axes cut or padded to its keys."""
+        if self.rows is None or self.keys is None:
+            return padded
+        part = padded[:, *[slice(self.keys)] * axes].index_select(0, self.rows)
+        gaps = [0, 0] * (part.ndim - 1 - axes) + [0, self.keys - part.shape[1]] * axes
+        return torch.constant_pad_nd(part, gaps) if any(gaps) else part
 
 
 class Packing:
@@ -48,6 +63,7 @@ class Packing:
     Args:
         places: Each token's place in the flattened rectangle.
         shape: The rectangle's groups and length.
+        reads: The packing whose groups these attend to, if not to their own.
 
     Attributes:
         regrouped: Whether the tokens belong to another packing, whose rectangle has another shape.
@@ -55,25 +71,32 @@ class Packing:
 
     regrouped = False
 
-    def __init__(self, places: np.ndarray, shape: tuple[int, ...], device: torch.device) -> None:
-        self.places, self.shape, self.device = places, shape, device
+    def __init__(
+        self, places: np.ndarray, shape: tuple[int, ...], device: torch.device, reads: "Packing | None" = None
+    ) -> None:
+        self.places, self.shape, self.device, self.reads = places, shape, device, reads
 
     @classmethod
     def of_mask(cls, mask: np.ndarray, device: torch.device) -> "Packing":
         """Pack the places where ``mask``, ``[groups, length]``, is True."""
         return cls(mask.ravel().nonzero()[0], mask.shape, device)
 
-    def regroup(self, owners: np.ndarray) -> "Packing":
-        """Lay out the same tokens with one group for each owner. ``owners`` numbers them from 0, ``[groups]``."""
+    def regroup(self, owners: np.ndarray, reads: "Packing") -> "Packing":
+        """Lay out the same tokens by the group of ``reads`` that each group attends to, ``[groups]``."""
         if np.array_equal(owners, np.arange(len(owners))):
-            return self
+            return Packing(self.places, self.shape, self.device, reads)
         groups = owners[self.places // self.shape[1]]
         counts = np.bincount(groups, minlength=owners.max() + 1)
         places = np.empty_like(groups)
         places[np.argsort(groups, kind="stable")] = np.flatnonzero(lengths_to_mask(counts))
-        packing = Packing(places, (len(counts), int(counts.max())), self.device)
+        packing = Packing(places, (len(counts), int(counts.max())), self.device, reads)
         packing.regrouped = True
         return packing
+
+    @property
+    def length(self) -> int:
+        """The rectangle's length."""
+        return self.shape[1]
 
     def pack(self, padded: Tensor) -> Tensor:
         """Give the real tokens of ``[groups, length, ...]``."""
@@ -88,10 +111,10 @@ class Packing:
         """The same for attention, which does not care what lies between the tokens."""
         return self.pad(tokens)
 
-    @cached_property
+    @property
     def buckets(self) -> list[Bucket]:
         """The rectangles on which attention runs."""
-        return [Bucket(slice(None), self.shape[1])]
+        return [Bucket()]
 
     def split(self, tokens: Tensor) -> list[Tensor]:
         """Spread ``[tokens, ...]`` over each bucket."""
@@ -105,9 +128,9 @@ class Packing:
         """Give those of ``[tokens, ...]`` that ``kept`` has too."""
         return kept.pack(self.spread(tokens))
 
-    def longest(self, rows: np.ndarray | slice) -> int:
-        """Give a length that holds the tokens of these groups."""
-        return self.shape[1] if isinstance(rows, slice) else int(self.lengths[rows].max())
+    def biases_for(self, keys: "Packing") -> list[Tensor]:
+        """Give what hides the padding of ``keys`` in each bucket."""
+        return [keys.key_bias]
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -121,10 +144,10 @@ class Packing:
         """What attention adds to its scores to ignore padding, ``[groups, 1, 1, length]``."""
         return to_tensor(np.where(self.mask, 0, -np.inf)[:, None, None], self.device)
 
-    @cached_property
+    @property
     def key_biases(self) -> list[Tensor]:
         """The same for each bucket."""
-        return [self.key_bias[rows, ..., :length] for rows, length in self.buckets]
+        return [self.key_bias]
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -143,29 +166,11 @@ class Packing:
         return to_tensor(self.places, self.device)
 
 
-class RoundedPacking(Packing):
-    """Packs up to an eighth more tokens, which nothing reads. Its sizes recur, and so do its kernels."""
-
-    def pad(self, tokens: Tensor, fill: float = 0.0) -> Tensor:
-        return _filled(self.spread(tokens), to_tensor(self.mask, self.device), fill)
-
-    def spread(self, tokens: Tensor) -> Tensor:
-        return tokens.index_select(0, self._sources).view(*self.shape, *tokens.shape[1:])
-
-    @cached_property
-    def _index(self) -> Tensor:
-        return to_tensor(np.resize(self.places, rounded_count(len(self.places))), self.device)
-
-    @cached_property
-    def _sources(self) -> Tensor:
-        return to_tensor(self.sources.ravel(), self.device)
-
-
 class Rectangle(Packing):
     """Keeps the padding among the tokens, so that no shape depends on ``mask``, a tensor ``[groups, length]``."""
 
     def __init__(self, mask: Tensor) -> None:
-        self.shape, self.device, self._mask = tuple(mask.shape), mask.device, mask
+        self._mask = mask
 
     def pack(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1)
@@ -174,11 +179,37 @@ class Rectangle(Packing):
         return _filled(self.spread(tokens), self._mask, fill)
 
     def spread(self, tokens: Tensor) -> Tensor:
-        return tokens.unflatten(0, self.shape)
+        return tokens.unflatten(0, self._mask.shape)
 
-    @cached_property
-    def key_bias(self) -> Tensor:
+    @property
+    def key_bias(self) -> Tensor:  # type: ignore[override]
         return (~self._mask * HIDDEN)[:, None, None]
+
+    @property
+    def length(self) -> int:
+        return self._mask.shape[1]
+
+
+class RoundedPacking(Rectangle):
+    """Packs up to an eighth more tokens, which nothing reads. Its sizes recur, and so do its kernels.
+
+    Like ``Rectangle`` it holds only tensors, so a network that is given either can be compiled.
+    """
+
+    def __init__(self, packing: Packing) -> None:
+        super().__init__(to_tensor(packing.mask, packing.device))
+        self._rows = to_tensor(np.resize(packing.places, rounded_count(len(packing.places))), packing.device)
+        self._sources, self._key_bias = to_tensor(packing.sources.ravel(), packing.device), packing.key_bias
+
+    def pack(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self._rows)
+
+    def spread(self, tokens: Tensor) -> Tensor:
+        return super().spread(tokens.index_select(0, self._sources))
+
+    @property
+    def key_bias(self) -> Tensor:  # type: ignore[override]
+        return self._key_bias
 
 
 def _filled(padded: Tensor, mask: Tensor, fill: float) -> Tensor:
