@@ -17,7 +17,7 @@ from vlnkit.agent.network.layers import Encoder, LayerShape, initialise
 from vlnkit.agent.network.text_model import folder_of, known, read_in_fixed_shapes
 from vlnkit.agent.speed.compiling import on_host
 from vlnkit.agent.speed.cuda_graphs import autocast_dtype, run_encoder
-from vlnkit.agent.speed.packing import Packing, lengths_to_mask, to_tensor
+from vlnkit.agent.speed.packing import Packing, lengths_to_mask, to_tensor, with_rounded_count
 from vlnkit.errors import InputError
 from vlnkit.training.dropout import Dropout
 from vlnkit.utils.cache import digest
@@ -241,8 +241,8 @@ class PretrainedTextEncoder(nn.Module):
             states, lengths = self._read(instructions)
         mask = lengths_to_mask(lengths)
         packing = Packing.of_mask(mask, device)
-        with torch.autocast(device.type, enabled=False):  # too small a product to compile for each count of tokens
-            tokens = self.projection(self.state_dropout(states.float()))
+        states = self.state_dropout(states.to(autocast_dtype(device) or torch.float32))
+        tokens = self.projection(with_rounded_count(states))[: len(states)]
         tokens = tokens + self.positions(to_tensor(token_positions(mask, self.positions.num_embeddings), device))
         return run_encoder(self.encoder, packing.pad(self.dropout(tokens)), packing), mask
 

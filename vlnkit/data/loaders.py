@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import count as count_from
 
@@ -87,6 +87,7 @@ class TrainingLoader:
     window: int = 1
     overfit: float = 0
     position: int = 0
+    _drawn_ahead: dict[tuple[int, int], Batch] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         episodes = sum(len(pool.episodes) for pool in self.stream.pools)
@@ -94,7 +95,7 @@ class TrainingLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         for _ in range(len(self)):
-            batch = self._batch(self.position)
+            batch = self._drawn_ahead.pop((self.seed, self.position), None) or self._batch(self.position)
             self.position += self._stride
             yield batch
 
@@ -118,7 +119,10 @@ class TrainingLoader:
         return replace(self.template, episodes=episodes, seed=seed, following=partial(self._batches_after, position))
 
     def _batches_after(self, position: int) -> Iterator[Batch]:
-        return map(self._batch, count_from(position + self._stride, self._stride))
+        for later in count_from(position + self._stride, self._stride):
+            if (self.seed, later) not in self._drawn_ahead:
+                self._drawn_ahead[self.seed, later] = self._batch(later)
+            yield self._drawn_ahead[self.seed, later]
 
     def _episode(self, place: int) -> Episode:
         return self.vary(self.stream.draw(place, self.seed), np.random.default_rng((self.seed, VARIATION, place)))

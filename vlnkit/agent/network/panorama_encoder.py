@@ -13,11 +13,10 @@ from torch.nn import functional
 from vlnkit.agent.network.layers import Encoder, LayerShape, initialise
 from vlnkit.agent.panoramas import OBJECT, Panoramas, ViewLayout
 from vlnkit.agent.speed.compiling import on_host
-from vlnkit.agent.speed.cuda_graphs import is_plain, replayable, run_network
+from vlnkit.agent.speed.cuda_graphs import autocast_dtype, is_plain, replayable, run_network
 from vlnkit.agent.speed.layouts import Inputs, Layout, Ragged
-from vlnkit.agent.speed.packing import Packing
+from vlnkit.agent.speed.packing import Packing, with_rounded_count
 from vlnkit.training.dropout import Dropout
-from vlnkit.utils.precision import rounded_count
 from vlnkit.world.geometry import COLUMNS, VIEWS
 
 LOCATION_SIZE = 7
@@ -86,15 +85,14 @@ class ViewEncoder(nn.Module):
         """Two linear layers in a row are one. For sectors, multiplying their weights first halves the arithmetic."""
         linear, norm = self.view_projection
         weight = linear.weight.view(linear.out_features, len(BESIDE), -1).transpose(0, 1).flatten(0, 1)
-        if not torch.compiler.is_compiling():
-            features = functional.pad(features, (0, 0, 0, rounded_count(len(features)) - len(features)))
-        shares = functional.linear(features, weight @ contrast.weight, weight @ contrast.bias)
+        shares = functional.linear(with_rounded_count(features), weight @ contrast.weight, weight @ contrast.bias)
         own = rows * len(BESIDE) + torch.arange(len(BESIDE), device=rows.device)
         left, ahead, right = shares.view(-1, linear.out_features).index_select(0, own.T.flatten()).chunk(len(BESIDE))
         return norm(linear.bias + left + ahead + right)
 
     def _encode(self, project: Callable[[Tensor, Tensor], Tensor], given: Inputs) -> dict[str, Tensor]:
         packing, features = given["packing"], given["view_features"]
+        features = features.to(autocast_dtype(features.device) or features.dtype)  # so that dropout has less to do
         rows = (given["views"] if "objects" in given else packing).pack(given["view_rows"])
         tokens = project(self.feature_dropout(features).flatten(0, 1), rows)
         if "objects" in given:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from vlnkit.agent.speed.cuda_graphs import autocast_dtype
 from vlnkit.agent.speed.packing import lengths_to_mask, to_tensor
 from vlnkit.utils.cache import remembered
 from vlnkit.utils.hugging_face import HUB_NAME
@@ -46,6 +47,9 @@ def read_in_fixed_shapes(model: nn.Module, rows: Sequence[Sequence[int]], longes
         unit = max(4, 1 << len(row).bit_length() >> 4)
         by_length[min(longest, -(-len(row) // unit) * unit)].append(number)
     device, states = next(model.parameters()).device, dict[int, Any]()
+    # Autocast would convert frozen weights again for each batch.
+    linear = {f"{name}.weight": part.weight for name, part in model.named_modules() if type(part) is nn.Linear}
+    weights = {name: weight.to(autocast_dtype(device) or weight.dtype) for name, weight in linear.items()}
     for length, numbers in by_length.items():
         size = max(1, TOKENS_IN_A_BATCH // length)
         for first in range(0, len(numbers), size):
@@ -54,7 +58,8 @@ def read_in_fixed_shapes(model: nn.Module, rows: Sequence[Sequence[int]], longes
             mask = lengths_to_mask(np.array([*map(len, filled), length]))[:-1]
             ids = np.zeros(mask.shape, int)
             ids[mask] = np.concatenate(filled)
-            found = model(input_ids=to_tensor(ids, device), attention_mask=to_tensor(mask, device))[0]
+            inputs = {"input_ids": to_tensor(ids, device), "attention_mask": to_tensor(mask, device)}
+            found = torch.func.functional_call(model, weights, kwargs=inputs, tie_weights=False)[0]
             for number, padded in zip(batch, found.to("cpu", torch.float16).numpy(), strict=False):
                 states[number] = padded[: len(rows[number])]
     return [states[number] for number in range(len(rows))]

@@ -37,6 +37,13 @@ def _send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
+def with_rounded_count(rows: Tensor) -> Tensor:
+    """Add a few rows of zeros to ``[rows, width]``, so that a product with it has one of a few sizes."""
+    if torch.compiler.is_compiling():
+        return rows
+    return torch.constant_pad_nd(rows, (0, 0, 0, rounded_count(len(rows)) - len(rows)))
+
+
 def whole_lanes(lengths: Size) -> Size:
     """Round lengths up to a multiple of ``LANES``."""
     return -(-lengths // LANES) * LANES
