@@ -11,7 +11,7 @@ from tests.agent.small import CAPTION_STYLE, assert_backward_repeats_dropout, sm
 from vlnkit import WPCLAgent
 from vlnkit.agent import context
 from vlnkit.agent.network.layers import LayerShape, SelfAttention
-from vlnkit.agent.speed import buckets, layouts, packing
+from vlnkit.agent.speed import buckets, layouts, packing, view_table
 from vlnkit.agent.speed import cuda_graphs as graphs
 
 
@@ -102,15 +102,18 @@ def use_packing(monkeypatch, fit):
         monkeypatch.setattr(module, "fit_to_device", fit)
 
 
-@pytest.mark.parametrize(("task", "style"), [("r2r", CAPTION_STYLE), ("soon", {})])
-def test_buckets_and_rounded_counts_change_no_gradient(demo_root, monkeypatch, task, style):
+@pytest.mark.parametrize(
+    ("task", "style", "rounded"), [("r2r", CAPTION_STYLE, True), ("soon", {}, True), ("soon", {}, False)]
+)
+def test_buckets_and_rounded_counts_change_no_gradient(demo_root, monkeypatch, task, style, rounded):
     agent, batch = small_agent(demo_root, task, seed=1, **style), small_data(demo_root, task).batch("train")[::3]
     use_packing(monkeypatch, lambda plain: plain)
     expected, made = terms_and_gradients(agent, batch), []
     monkeypatch.setattr(buckets, "LEAST_PLACES", 10)
+    monkeypatch.setattr(buckets, "PLACES_IN_A_BUCKET", 10)
     monkeypatch.setattr(buckets, "TILE", 5)
     monkeypatch.setattr(packing, "LANES", 3)
-    use_packing(monkeypatch, lambda plain: made.append(buckets.BucketedPacking(plain, rounded=True)) or made[-1])
+    use_packing(monkeypatch, lambda plain: made.append(buckets.BucketedPacking(plain, rounded)) or made[-1])
     torch.testing.assert_close(terms_and_gradients(agent, batch), expected, rtol=1e-3, atol=1e-4)
     assert max(len(each.buckets) for each in made) > 2
 
@@ -138,6 +141,25 @@ def test_a_stack_with_a_hook_is_not_replayed(demo_root, padded_as_for_graphs):
     with padded_as_for_graphs():
         agent.rollout(batch)
     assert not graphs._recorded[agent.policy][False]._graphs
+
+
+@torch.no_grad()
+def test_the_contrast_module_may_be_folded_into_the_projection_and_the_table_may_fill_up(demo_root, monkeypatch):
+    agent, batch = small_agent(demo_root, seed=1, **CAPTION_STYLE), small_data(demo_root).batch("train")[:4]
+    expected, calls = agent.rollout(batch).scores, []
+    monkeypatch.setattr(view_table, "MOST_BYTES", 0)
+    agent.contrast.register_forward_hook(lambda *_: calls.append(1))
+    found = agent.rollout(small_data(demo_root).batch("train")[:4]).scores
+    assert len(calls) > 1
+    torch.testing.assert_close(vars(found), vars(expected), rtol=0, atol=1e-4)
+
+
+def test_sectors_follow_the_views_that_a_hook_changed(demo_root):
+    agent, batch = small_agent(demo_root, **CAPTION_STYLE), small_data(demo_root).batch("train")[:2]
+    panoramas = agent.look(batch, agent.rollout(batch, "teacher").steps)
+    before = panoramas.sector_features
+    panoramas.view_features = 2 * panoramas.view_features
+    torch.testing.assert_close(panoramas.sector_features, 2 * before)
 
 
 def test_attention_with_a_tiny_dropout_equals_torchs():

@@ -55,7 +55,7 @@ class FrozenStates:
         """Read the instructions that have no states yet. If there are any, read some ``later`` ones with them."""
         if missing := self._missing(instructions):
             self._list_files()  # which another process may have added to
-            missing = self._missing(missing.values())
+            missing = self._missing(instructions)
         if missing:
             room = min(MOST_READ, LEAST_READ + self._read_so_far) - len(missing)
             missing |= self._missing(islice(later, max(0, room)))
@@ -76,17 +76,18 @@ class FrozenStates:
         return [next(again) if states is None else states for states in found]
 
     def _missing(self, instructions: Iterable[Instruction]) -> dict[bytes, Instruction]:
-        keyed = ((_key(each), each) for each in instructions)
-        return {key: each for key, each in keyed if key not in self._places and key not in self._unstored}
+        """Give those that have no states. The others' files are marked as used."""
+        keyed = {_key(each): each for each in instructions}
+        for file in {self._places[key].file for key in keyed if key in self._places} - self._used:
+            self._used.add(file)
+            with suppress(OSError):  # a cache may be read-only
+                os.utime(file)
+        return {key: each for key, each in keyed.items() if key not in self._places and key not in self._unstored}
 
     def _load(self, key: bytes) -> np.ndarray | None:
         if key not in self._places:
             return self._unstored.get(key)
         file, offset, tokens, width = self._places[key]
-        if file not in self._used:
-            self._used.add(file)
-            with suppress(OSError):  # a cache may be read-only
-                os.utime(file)
         try:
             with file.open("rb", buffering=0) as content:
                 content.seek(offset)

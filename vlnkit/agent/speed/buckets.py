@@ -13,15 +13,15 @@ from vlnkit.utils.precision import rounded_count
 LEAST_PLACES = 512  # a smaller bucket costs more in calls than it saves
 SIZES_IN_AN_OCTAVE = 4
 TILE = 32
+PLACES_IN_A_BUCKET, MOST_BUCKETS = 1000, 6  # where sizes are exact
 
 
 class BucketedPacking(Packing):
     """Groups of similar length share a rectangle.
 
-    Tokens that read another packing are cut into tiles, and those whose keys are similar in length share one.
-
     Args:
-        rounded: Add a few tokens and groups, which nothing reads. In bf16, each new size of product is compiled first.
+        rounded: Keep to a few sizes, with tokens and groups that nothing reads. In bf16, each new size of product is
+            compiled first. Tokens that read another packing are then cut into tiles.
     """
 
     def __init__(self, packing: Packing, rounded: bool) -> None:
@@ -69,6 +69,18 @@ class BucketedPacking(Packing):
     @cached_property
     def _rectangles(self) -> list[tuple[np.ndarray, int, np.ndarray]]:
         """For each bucket: its rows' groups, their keys' length, and their places, which are -1 past a group's end."""
+        return self._rounded_rectangles() if self._rounded else self._exact_rectangles()
+
+    def _exact_rectangles(self) -> list[tuple[np.ndarray, int, np.ndarray]]:
+        count, keys = min(MOST_BUCKETS, self.mask.size // PLACES_IN_A_BUCKET), self.reads or self
+        places = np.arange(self.mask.size).reshape(self.shape)
+        if count < 2:
+            return [(np.arange(self.shape[0]), keys.shape[1], places)]
+        kinds = -(-self.lengths * count // self.lengths.max())
+        groups = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+        return [(rows, int(keys.lengths[rows].max()), places[rows, : self.lengths[rows].max()]) for rows in groups]
+
+    def _rounded_rectangles(self) -> list[tuple[np.ndarray, int, np.ndarray]]:
         groups, starts = np.arange(self.shape[0]), np.zeros(self.shape[0], int)
         if self.reads:
             groups, tiles = np.nonzero(np.arange(0, self.shape[1], TILE) < self.lengths[:, None])
@@ -79,8 +91,7 @@ class BucketedPacking(Packing):
             waiting |= keys == length
             width = TILE if self.reads else length
             if length == lengths[-1] or waiting.sum() * width >= LEAST_PLACES:
-                rows = np.flatnonzero(waiting)
-                rows = np.resize(rows, _few_sizes(len(rows))) if self._rounded else rows
+                rows = np.resize(np.flatnonzero(waiting), _few_sizes(int(waiting.sum())))
                 columns = starts[rows, None] + np.arange(width)
                 places = np.where(columns < self.shape[1], groups[rows, None] * self.shape[1] + columns, -1)
                 rectangles.append((groups[rows], length, places))
