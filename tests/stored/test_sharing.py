@@ -54,7 +54,15 @@ def test_a_folder_holds_no_path_of_this_machine_and_no_frozen_weight(trained, tm
     module = class_of(trained).load_from_checkpoint(trained)
     trains = sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
     stored = sum(tensor.numel() for file in Path("model").glob("*.safetensors") for tensor in load_file(file).values())
-    assert stored == trains < sum(weight.numel() for weight in module.parameters())
+    frozen = module.text_encoder.model if module.kind == "follower" else module
+    assert stored == trains and any(not weight.requires_grad for weight in frozen.parameters())
+
+
+def test_a_folder_runs_in_the_precision_that_its_run_asked_for(trained, demo_root, capsys):
+    vlnkit("export", trained, "--out=model")
+    with pytest.raises(SystemExit, match="0"):
+        vlnkit("validate", "--ckpt_path=model", "--data.root", demo_root, "--print_config")
+    assert "precision: 32" in capsys.readouterr().out
 
 
 def test_on_another_machine_a_local_text_model_must_be_named(follower, demo_root, tiny_bert, monkeypatch, capsys):

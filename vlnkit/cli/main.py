@@ -1,12 +1,14 @@
 """The ``vlnkit`` command. It imports a subcommand only to run it, so that help and scoring never load torch."""
 
 import argparse
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from vlnkit.errors import InputError
+from vlnkit.utils.garbage_collection import in_bulk
 
 TRAINER_COMMANDS = {
     "fit": "Train a follower or a speaker from a recipe.",
@@ -46,7 +48,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"vlnkit {command}: warning: {message}\n"
     try:
         if command in TRAINER_COMMANDS:
-            import_module("vlnkit.cli.trainer").main(command, rest)
+            with in_bulk():
+                trainer = import_module("vlnkit.cli.trainer")
+                if arguments is None:  # the process is ours, so its libraries need never be searched for garbage
+                    gc.freeze()
+            trainer.main(command, rest)
         else:
             import_module(f"vlnkit.cli.{command.replace('-', '_')}").main(rest)
     except (InputError, OSError) as error:

@@ -185,7 +185,8 @@ class VLNModule(StoredModule):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if batch.seed is not None:
-            torch.manual_seed(batch.seed)
+            # Seeding every kind of device takes milliseconds, even where there is none.
+            (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(batch.seed)
         self._step_before = self.global_step
         self._restore_intervals()
 

@@ -39,6 +39,7 @@ def write_folder(module: "StoredModule", folder: PathLike, overwrite: bool = Fal
         module.write_files(staged, settings)
         config = stamp | {
             "settings": settings,
+            "options": {"trainer": {"precision": module.asked_precision}},
             "features": {kind: provenance.without_folders(source) for kind, source in stamp["features"].items()},
             "data": stamp["data"] and stamp["data"] | {"init_args": names.shorten(running_options(data, module))},
         }

@@ -49,6 +49,7 @@ class StoredModule(LightningModule):
         fingerprints: The contents of those features, and of the object lists.
         trained_with: The class and the arguments of the DataModule of that training.
         pre_explored: The held-out houses in which the weights were trained.
+        asked_precision: The precision that their run asked for, in which commands then run them.
         feature_size: The width of the view features that the module reads.
     """
 
@@ -63,6 +64,7 @@ class StoredModule(LightningModule):
         self.fingerprints: dict[str, dict[str, str]] = {}
         self.trained_with: dict[str, Any] = {}
         self.pre_explored: set[str] = set()
+        self.asked_precision: str | int | None = None
 
     @property
     def inputs_read(self) -> tuple[str, ...]:
@@ -156,6 +158,7 @@ class StoredModule(LightningModule):
             if None not in (value, own.get(name)) and value != own[name]:
                 raise InputError(f"The weights were trained with {name}={value}, not {own[name]}. Set it so here too.")
         self.pre_explored |= set(stamp.pre_explored)
+        self.asked_precision = None if fine_tuning else stamp.options.trainer.get("precision")
         self.latest_scores = {}
         if new_features:
             self.trained_on, self.fingerprints, self.trained_with = {}, {}, {}
