@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -30,9 +29,7 @@ def embed_sentences(sentences: Sequence[str], encoder: str) -> np.ndarray:
     from vlnkit.utils.precision import default_device, fastest_dtype
 
     device = default_device()
-    # For a sentence's few tokens, plain products are faster than a CPU's fused attention.
-    options: dict[str, Any] = {"attn_implementation": "eager"} if device.type == "cpu" else {}
-    model = load_model(AutoModel, encoder, dtype=fastest_dtype(device), **options).to(device)
+    model = load_model(AutoModel, encoder, dtype=fastest_dtype(device)).to(device)
     embeddings = np.empty((len(sentences), model.config.hidden_size), dtype=np.float16)
     if not sentences:
         return embeddings
