@@ -1,7 +1,7 @@
 """The shipped recipes: LightningCLI configurations that build on one another with ``extends``."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import islice, takewhile
 from pathlib import Path
@@ -28,6 +28,13 @@ def recipe_names() -> list[str]:
 def load_recipe(name: str) -> Options:
     """Read a YAML file or a shipped recipe, on top of those that it ``extends``, which apply in their order."""
     return reduce(merge, (options for _, options in _layers(name)))
+
+
+def shipped_settings(names: Iterable[str]) -> set[str]:
+    """Name the model's settings to which some recipes, in their order, leave the value that vlnkit ships."""
+    layers = (layer for name in names for layer in _layers(name))
+    last = {setting: path for path, options in layers for setting in options.get("model", {}).get("init_args", {})}
+    return {setting for setting, path in last.items() if path.is_relative_to(FOLDER.resolve())}
 
 
 def recipe_summary(name: str) -> str:
