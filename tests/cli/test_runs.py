@@ -158,3 +158,14 @@ def test_two_processes_stop_together_and_a_mix_is_selected_and_written_by_task(d
 
     vlnkit("predict", "--ckpt_path", "run/best.ckpt", "--split", "r4r/val_unseen", "--out", "one.json")
     assert Path("one.json").read_text() == Path("two.r4r.json").read_text()
+
+
+def test_a_recipes_idle_setting_is_left_out_and_the_users_own_is_refused(demo_root, tmp_path, capsys):
+    data = ["--data.root", demo_root, "--data.view_features=views.hdf5", "--data.feature_size=16"]
+    model = ["--model.feature_size=16", "--model.text_model=null", "--model.tokenizer", demo_root / "tokenizer"]
+    short = ["--trainer.max_steps=1", "--trainer.limit_val_batches=0", "--trainer.default_root_dir", tmp_path]
+    vlnkit(*(command := ["fit", "--config=r2r-captions", *data, *model, *short]))
+    assert "Leaving out the recipe's aligned_start" in capsys.readouterr().err
+    recorded = yaml.safe_load((tmp_path / "logs/version_0/config.yaml").read_text())["model"]["init_args"]
+    assert (recorded["aligned_start"], recorded["text_dropout"]) == (False, 0)
+    assert "text_dropout is 0.2, but it does nothing" in refusal(capsys, *command, "--model.text_dropout=0.2")

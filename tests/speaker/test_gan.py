@@ -205,11 +205,15 @@ def test_bad_settings_are_refused(make_gan, settings, message):
         ({"metrics": ["cider", "meteor"]}, "32-true", "METEOR needs Java"),
         ({"metrics": ["bleu"]}, "32-true", "cider picks the best"),
         ({"discriminator": "/no/such/model"}, "32-true", "no folder /no/such/model"),
-        ({"scratch_layers": 1}, "32-true", "scratch_layers applies only with a network that is from-scratch"),
+        (
+            {"scratch_layers": 1},
+            "32-true",
+            "scratch_layers is 1, but it does nothing without a network that is from-scratch",
+        ),
         ({"vocabulary_size": 300}, "32-true", "vocabulary_size applies only"),
         ({"lora_rank": 0, "lora_alpha": 1.0}, "32-true", "lora_alpha applies only"),
         ({"generator": "from-scratch", "discriminator": "from-scratch"}, "32-true", "lora_rank applies only"),
-        ({"cue_gain": 6.0}, "32-true", "cue_gain applies only with turns"),
+        ({"cue_gain": 6.0}, "32-true", "cue_gain is 6.0, but it does nothing without turns"),
     ],
 )
 def test_what_would_fail_later_fails_before_the_first_step(

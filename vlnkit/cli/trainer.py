@@ -30,7 +30,7 @@ from vlnkit.cli.trained import add_trust_option
 from vlnkit.data.base import VLNDataModule
 from vlnkit.errors import InputError
 from vlnkit.files.root import require_root
-from vlnkit.recipes import recipe_names
+from vlnkit.recipes import recipe_names, shipped_settings
 from vlnkit.training.callbacks import KeepCheckpoints, KeepOptions, WritePredictions
 from vlnkit.training.cluster import is_alone_among_tasks, requeued_checkpoint, retire_requeue_files
 from vlnkit.training.module import VLNModule
@@ -224,6 +224,20 @@ class TrainerCLI(LightningCLI):
         others = [Saved.open(path, self.model.kind, trust=self._flags().trust) for path in self.config.ensemble]
         return Ensemble([self.model, *(saved.module_class(Navigator).restore(saved, walking) for saved in others)])
 
+    def _drop_idle_recipe_settings(self) -> None:
+        """Turn off what a shipped recipe sets, where the user's changes make it idle. What the user sets is refused."""
+        flagged = {
+            re.split(r"[.=]", flag.replace("init_args.", ""))[1]
+            for flag in self.arguments
+            if flag.startswith("--model.")
+        }
+        shipped = shipped_settings(self._flags().config) - flagged
+        for name, default, reason in self.model.idle_changes():
+            if name in shipped:
+                self.model.hparams[name] = default
+                say(f"Leaving out the recipe's {name}, which does nothing {reason}.")
+        self.model.keep_settings()
+
     def run(self) -> None:
         """Load the weights and run the command."""
         checkpoint, start = self.config.ckpt_path, self.config.init_from
@@ -233,6 +247,8 @@ class TrainerCLI(LightningCLI):
                 self.model = self._ensemble()
             options: dict[str, Any] = {"return_predictions": False} if self.command == "predict" else {}
         else:
+            if checkpoint is None:
+                self._drop_idle_recipe_settings()
             if start is not None:
                 self.model.load_weights(start, new_features=self.config.new_features)
             options = {"ckpt_path": checkpoint and Path(checkpoint).expanduser(), "weights_only": True}

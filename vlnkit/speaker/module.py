@@ -24,7 +24,7 @@ from vlnkit.speaker.decoding import Decoding
 from vlnkit.speaker.networks import SpeakerNetworks
 from vlnkit.speaker.prompts import Prompt, describe_path, hide_label, show_label
 from vlnkit.speaker.scratch import SCRATCH
-from vlnkit.speaker.settings import check_effects, check_ranges
+from vlnkit.speaker.settings import check_ranges, idle_settings
 from vlnkit.tasks import DEFAULT_TASK
 from vlnkit.utils.progress import say
 from vlnkit.utils.reading import PathLike
@@ -218,6 +218,9 @@ class Speaker(SpeakerNetworks):
         item = Item(DEFAULT_TASK, "given", scan, tuple(path), heading, target=aim, language=language)
         return self.speak([item], scenes, instructions_per_path=1)[0].references[0]
 
+    def idle_settings(self) -> dict[str, str]:
+        return idle_settings(self.settings)
+
     def setup(self, stage: str) -> None:
         if self.datamodule and self.datamodule.parts != [self.datamodule]:
             raise InputError(
@@ -228,8 +231,6 @@ class Speaker(SpeakerNetworks):
             check_metrics(self.settings.metrics)
         if data := self.datamodule:
             if stage == "fit":
-                if not self.trainer.ckpt_path:  # a run that resumes keeps the settings that it began with
-                    check_effects(self.settings, Speaker.__init__.__kwdefaults__ or {})
                 self.settings.most_objects = self._most_objects(data.scenes)
                 self.study_text(data.items(data.train_split), data.scenes)
             # A prompt for each house, so that one which lacks an input fails now and not at the first validation.

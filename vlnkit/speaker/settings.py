@@ -1,6 +1,5 @@
-"""Refuse a speaker's settings that cannot work, and those that would do nothing."""
+"""Find a speaker's settings that cannot work, and those that would do nothing."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from vlnkit.errors import InputError
@@ -26,10 +25,10 @@ def check_ranges(settings: Any) -> None:
         raise InputError("scratch_dropout, feature_dropout and lora_dropout are shares, from 0 to below 1.")
 
 
-def check_effects(settings: Any, defaults: Mapping[str, Any]) -> None:
-    """Refuse to start training with a setting that was changed from its default, but that nothing would read."""
+def idle_settings(settings: Any) -> dict[str, str]:
+    """Name the settings that nothing would read, each with the reason."""
     bases = {settings.generator, settings.get("discriminator", settings.generator)}
-    pretrained = bases != {SCRATCH}
+    pretrained, has_cues = bases != {SCRATCH}, settings.turns or settings.side_views or settings.goal_panorama
     needs = (
         ("scratch_width scratch_layers scratch_dropout", SCRATCH in bases, f"a network that is {SCRATCH}"),
         ("vocabulary_size merges", settings.generator == SCRATCH, f"generator={SCRATCH}"),
@@ -38,13 +37,6 @@ def check_effects(settings: Any, defaults: Mapping[str, Any]) -> None:
         ("lora_rank", pretrained or not settings.lora_rank, "a pretrained network"),
         ("base_dtype", pretrained or settings.base_dtype == "float32", "a pretrained network"),
         ("lora_alpha lora_dropout", pretrained and settings.lora_rank, "a pretrained network and lora_rank above 0"),
-        (
-            "cue_gain",
-            settings.turns or settings.side_views or settings.goal_panorama,
-            "turns, side_views or goal_panorama",
-        ),
+        ("cue_gain", has_cues, "turns, side_views or goal_panorama"),
     )
-    for names, met, need in needs:
-        for name in names.split():
-            if not met and settings[name] != defaults[name]:
-                raise InputError(f"{name} applies only with {need}. Leave it out.")
+    return {name: f"without {need}" for names, met, need in needs if not met for name in names.split()}

@@ -1,8 +1,9 @@
 """The Lightning wiring that the follower and the speaker share."""
 
+import inspect
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -138,8 +139,27 @@ class VLNModule(StoredModule):
         others = [callback for callback in trainer.callbacks if not isinstance(callback, guards)]
         trainer.callbacks = [*first, *others, StopBetweenSteps()]
 
+    def idle_settings(self) -> dict[str, str]:
+        """Name the settings that do nothing beside the others, each with the reason. A new run refuses them if set."""
+        return {}
+
+    def idle_changes(self) -> Iterator[tuple[str, Any, str]]:
+        """Give each idle setting that differs from its default, with that default and the reason."""
+        signatures = [
+            inspect.signature(vars(base)["__init__"]) for base in type(self).__mro__ if "__init__" in vars(base)
+        ]
+        for name, reason in self.idle_settings().items():
+            default = next(each.parameters[name].default for each in signatures if name in each.parameters)
+            if self.hparams[name] != default:
+                yield name, default, reason
+
     def on_fit_start(self) -> None:
         trainer: Any = self.trainer
+        if not trainer.ckpt_path:  # a run that has begun keeps its settings
+            for name, default, reason in self.idle_changes():
+                raise InputError(
+                    f"{name} is {self.hparams[name]!r}, but it does nothing {reason}. Set it back to {default!r}."
+                )
         if any(isinstance(callback, LearningRateFinder) for callback in trainer.callbacks):
             trainer.strategy.setup_optimizers(trainer)  # the old schedule would put the old rate back
 
