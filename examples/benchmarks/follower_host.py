@@ -42,10 +42,13 @@ class CountCalls(TorchDispatchMode):
 
 
 def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Count a function's processor time, without that of the networks which it calls."""
+
     def run(*args: Any) -> Any:
-        start = time.process_time_ns()
+        start = time.process_time_ns() - counts["networks"]
         found = function(*args)
-        counts[name] += time.process_time_ns() - start
+        spent = time.process_time_ns() - counts["networks"] - start
+        counts[name] += spent
         return found
 
     return run
@@ -103,7 +106,7 @@ def main() -> None:
                 rounds = train(agent, batches)
             row = f"| {ahead} | {rounds / STEPS:.1f} | {counts['replays'] / STEPS:.1f} | {counts['calls'] / STEPS:,.0f}"
             train(agent, batches)  # again, since counting takes time
-            print(f"{row} | {(counts['rollouts'] - counts['networks']) / STEPS / 1e6:.0f} |", flush=True)
+            print(f"{row} | {counts['rollouts'] / STEPS / 1e6:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
