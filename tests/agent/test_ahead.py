@@ -54,8 +54,8 @@ def test_walks_taken_together_or_restored_are_those_of_each_batch_alone(demo_roo
     assert ahead.state_dict() == restored.state_dict() == []
 
 
-@pytest.mark.parametrize("accumulate", [1, 2])
-def test_a_run_resumes_exactly_among_pending_walks(demo_root, tmp_path, accumulate):
+@pytest.mark.parametrize(("accumulate", "step"), [(1, 2), (2, 3)])
+def test_a_run_resumes_exactly_among_pending_walks(demo_root, tmp_path, accumulate, step):
     def fit(checkpoint=None):
         agent = small_agent(demo_root, sample_ahead=3, learning_rate=0.05, step_limit=5, **CAPTION_STYLE)
         saving = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
@@ -63,9 +63,9 @@ def test_a_run_resumes_exactly_among_pending_walks(demo_root, tmp_path, accumula
         quiet_trainer(tmp_path, callbacks=[saving], **settings).fit(agent, small_data(demo_root), ckpt_path=checkpoint)
         return agent.state_dict()
 
-    unbroken, stored = fit(), torch.load(tmp_path / "step=1.ckpt")
-    assert_same_weights(fit(tmp_path / "step=1.ckpt"), unbroken)
-    assert len(stored.pop("pending_walks")) == 3 - accumulate
+    unbroken, stored = fit(), torch.load(tmp_path / f"step={step}.ckpt")
+    assert_same_weights(fit(tmp_path / f"step={step}.ckpt"), unbroken)
+    assert len(stored.pop("pending_walks")) == 1
     torch.save(stored, tmp_path / "without.ckpt")
     assert not fit(tmp_path / "without.ckpt")["contrast.weight"].equal(unbroken["contrast.weight"])
 
@@ -77,7 +77,7 @@ def test_a_subclass_that_needs_gradients_in_its_walk_is_not_walked_ahead(demo_ro
             return super().choose(context, steps, scores)
 
     agent = small_agent(demo_root, cls=OwnChoice, sample_ahead=4)
-    quiet_trainer(tmp_path, max_steps=1, limit_val_batches=0).fit(agent, small_data(demo_root))
+    quiet_trainer(tmp_path, max_steps=2, limit_val_batches=0).fit(agent, small_data(demo_root))
     assert "step by step" in agent.describe_rollouts()
     with pytest.raises(InputError, match="sample_ahead is 0"):
         small_agent(demo_root, sample_ahead=0)

@@ -107,7 +107,8 @@ class WPCLAgent(Navigator):
         if self.hparams.sample_ahead == 1 or batch is None or (taught, sampled) != halves(batch):
             return None
         self._training_batch = None  # a subclass that asks twice gets new walks
-        return self._ahead.take(self, batch, self.hparams.sample_ahead)
+        # A run starts with fewer, while its weights change fastest, and so that a short trial ends soon.
+        return self._ahead.take(self, batch, min(self.hparams.sample_ahead, 1 + self.global_step))
 
     def describe_rollouts(self) -> str:
         if (ahead := self.hparams.sample_ahead) > 1 and self.independent_steps and self.walks_before_scoring:

@@ -25,6 +25,7 @@ model:
     betas: [0.9, 0.98]
     warmup_steps: 100
     schedule: linear
+    sample_ahead: 16
 data:
   init_args:
     view_features: captions
