@@ -83,6 +83,7 @@ class ViewEncoder(nn.Module):
 
     def _project_at_once(self, contrast: Any, features: Tensor, rows: Tensor) -> Tensor:
         """Two linear layers in a row are one. For sectors, multiplying their weights first halves the arithmetic."""
+        linear: Any
         linear, norm = self.view_projection
         weight = linear.weight.view(linear.out_features, len(BESIDE), -1).transpose(0, 1).flatten(0, 1)
         shares = functional.linear(with_rounded_count(features), weight @ contrast.weight, weight @ contrast.bias)

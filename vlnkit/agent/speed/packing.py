@@ -189,7 +189,7 @@ class Rectangle(Packing):
         return tokens.unflatten(0, self._mask.shape)
 
     @property
-    def key_bias(self) -> Tensor:  # type: ignore[override]
+    def key_bias(self) -> Tensor:
         return (~self._mask * HIDDEN)[:, None, None]
 
     @property
@@ -215,7 +215,7 @@ class RoundedPacking(Rectangle):
         return super().spread(tokens.index_select(0, self._sources))
 
     @property
-    def key_bias(self) -> Tensor:  # type: ignore[override]
+    def key_bias(self) -> Tensor:
         return self._key_bias
 
 
