@@ -116,7 +116,7 @@ class Benchmark:
         return [whole[first : first + 8 * passes_a_batch] for first in range(0, len(whole), 8 * passes_a_batch)], moves
 
     def fit(self, agent: WPCLAgent, batches: list[Batch]) -> float:
-        """Give the mean seconds of a step. On a GPU the first few, which record the graphs, are left out."""
+        """Give the mean seconds of a step, without the first, or on a GPU the first few, which record the graphs."""
         starts: list[float] = []
 
         def note(*_: object) -> None:
@@ -125,7 +125,7 @@ class Benchmark:
         clock = LambdaCallback(on_train_batch_start=note, on_train_epoch_end=note)
         clipping = RECIPE["trainer"]["gradient_clip_val"]
         self.trainer(callbacks=[clock], max_steps=len(batches), gradient_clip_val=clipping).fit(agent, iter(batches))
-        return statistics.mean(end - start for start, end in pairwise(starts[GPU_WARM_UP * ON_GPU :]))
+        return statistics.mean(end - start for start, end in pairwise(starts[GPU_WARM_UP if ON_GPU else 1 :]))
 
     def validate(self, agent: WPCLAgent, **data: Any) -> float:
         times: list[float] = []

@@ -82,7 +82,7 @@ def as_on_a_gpu() -> Iterator[None]:
 def train(agent: WPCLAgent, batches: list[Batch]) -> int:
     """Run the forward and backward passes, and give the rounds of the sampled walks."""
     counts.clear()
-    with scripted() as rounds, patch.object(agent, "log"):
+    with scripted() as rounds, patch.object(agent, "log"), patch.object(WPCLAgent, "global_step", STEPS):
         for batch in batches:
             agent.zero_grad()
             agent.training_step(batch, 0).backward()

@@ -16,7 +16,7 @@ from vlnkit.agent.network.policy import Policy
 from vlnkit.agent.panoramas import Panoramas, ViewLayout
 from vlnkit.agent.rollout import Rollout, Walk
 from vlnkit.agent.scores import Scores
-from vlnkit.agent.settings import check_choice, check_range, refuse_idle
+from vlnkit.agent.settings import check_choice, check_range
 from vlnkit.agent.speed.cuda_graphs import accelerated
 from vlnkit.agent.text import PretrainedTextEncoder, TextEncoder, stock_text_encoder
 from vlnkit.agent.walking import walk_then_score
@@ -260,8 +260,6 @@ class Navigator(Follower, StoredFollower):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        if not self.trainer.ckpt_path:  # a run that has begun keeps its settings
-            refuse_idle(type(self), self.hparams, self.idle_settings())
         if self.trainer.is_global_zero:
             say(self.describe_rollouts())
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from vlnkit.agent.network.frozen_states import FrozenStates
 from vlnkit.agent.network.layers import Encoder, LayerShape, initialise
-from vlnkit.agent.network.text_model import folder_of, known, read_in_fixed_shapes
+from vlnkit.agent.network.text_model import cached_commit, folder_of, known, read_in_fixed_shapes
 from vlnkit.agent.speed.compiling import on_host
 from vlnkit.agent.speed.cuda_graphs import autocast_dtype, run_encoder
 from vlnkit.agent.speed.packing import Packing, lengths_to_mask, to_tensor, with_rounded_count
@@ -47,7 +47,7 @@ class Vocabulary:
     @cached_property
     def tokenizer(self) -> Any:
         """The Hugging Face tokenizer."""
-        return load_tokenizer(self.name, self.revision, self.setting)
+        return load_tokenizer(self.name, cached_commit(self.name, self.revision), self.setting)
 
     @cached_property
     def digest(self) -> str:
@@ -197,8 +197,7 @@ class PretrainedTextEncoder(nn.Module):
         if tokenizer["size"] > facts["words"]:
             raise InputError(f"The tokenizer {vocabulary.name} has more tokens than {name}. Use that model's own.")
         self.window, self.digest = min(tokenizer["window"], facts["positions"]), facts["digest"]
-        if (folder := folder_of(name, revision)) and not Path(name).is_dir():
-            self.revision = folder.name  # the Hub's cache names a folder after its commit
+        self.revision = cached_commit(name, revision)
         self.state_dropout = Dropout(state_dropout)
         self.projection = shape.projection(facts["width"])
         self.positions = nn.Embedding(positions, shape.width)
@@ -215,9 +214,10 @@ class PretrainedTextEncoder(nn.Module):
         """The Hugging Face encoder. It is a submodule only where it is not ``as_published``."""
         from transformers import AutoModel
 
+        revision = cached_commit(self.name, self.revision)
         # This may happen in the middle of a step, whose random numbers must not depend on what the cache held.
         with torch.random.fork_rng([]), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-            model = load_model(AutoModel, self.name, setting="text_model", revision=self.revision, dtype=torch.float32)
+            model = load_model(AutoModel, self.name, setting="text_model", revision=revision, dtype=torch.float32)
         return (model.get_encoder() if model.config.is_encoder_decoder else model).requires_grad_(not self.frozen)
 
     @property

@@ -16,7 +16,7 @@ from vlnkit.world.episode import Instruction
 
 VERSION = 1
 LEAST_READ, MOST_READ = 128, 2048  # instructions at a time. A run starts with few, so that a short one reads little.
-MOST_BYTES, MOST_FILES = 4 * 10**9, 1000  # for all models together. R2R and its mirror images take 0.8 GB in MiniLM.
+MOST_BYTES, MOST_FILES = 4 * 10**9, 1000  # for all models together. R2R and its mirror images take 0.7 GB in MiniLM.
 INDEX = np.dtype([("key", "V16"), ("tokens", "<i8"), ("width", "<i8")])
 STATE = np.dtype("<f2")
 Reader = Callable[[list[Instruction]], list[np.ndarray]]

@@ -30,6 +30,14 @@ def folder_of(name: str, revision: str | None) -> Path | None:
     return next((Path(file).parent for file in files if isinstance(file, str)), None)
 
 
+def cached_commit(name: str, revision: str | None) -> str | None:
+    """Give the Hub commit whose files are on this machine, so that those are loaded, or else ``revision``."""
+    if Path(name).expanduser().is_dir():
+        return None
+    folder = folder_of(name, revision)
+    return folder.name if folder else revision  # the Hub's cache names a folder after its commit
+
+
 def known(what: str, name: str, revision: str | None, find_out: Callable[[], T]) -> T:
     """Give a fact about a model or a tokenizer. It is found out again only if the files have changed."""
     folder = folder_of(name, revision)
