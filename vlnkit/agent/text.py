@@ -235,6 +235,8 @@ class PretrainedTextEncoder(nn.Module):
     def forward(self, instructions: Sequence[Instruction]) -> tuple[Tensor, np.ndarray]:
         device = self.positions.weight.device
         if self.frozen:
+            if self.vocabulary.longest:  # a cut is announced also where the states are cached
+                self._windows(instructions)
             rows = self._frozen_states().get(instructions, self._read_frozen)
             states, lengths = to_tensor(np.concatenate(rows), device), np.array([len(row) for row in rows])
         else:
