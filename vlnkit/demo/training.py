@@ -11,7 +11,7 @@ from vlnkit.data import R2RDataModule
 from vlnkit.demo.language_model import write_tiny_llama
 from vlnkit.speaker import InstructionGAN
 from vlnkit.training.module import VLNModule
-from vlnkit.utils.progress import track
+from vlnkit.utils.progress import say, track
 from vlnkit.utils.reading import read_text
 
 AGENT_STEPS, FURTHER_STEPS = 240, 40
@@ -99,7 +99,8 @@ def build_speaker(data: R2RDataModule, base: Path, seed: int) -> InstructionGAN:
 
 def train(module: VLNModule, data: R2RDataModule, steps: int, what: str) -> None:
     """Train for a fixed number of steps. Nothing is selected on the validation splits."""
-    progress = _ShowProgress(f"Training {what}", steps)
+    say(f"Training {what}")
+    progress = _ShowProgress("Steps", steps)
     _trainer(max_steps=steps, limit_val_batches=0, gradient_clip_val=1.0, callbacks=[progress]).fit(module, data)
 
 
