@@ -210,9 +210,13 @@ def test_bad_settings_are_refused(make_gan, settings, message):
             "32-true",
             "scratch_layers is 1, but it does nothing without a network that is from-scratch",
         ),
-        ({"vocabulary_size": 300}, "32-true", "vocabulary_size applies only"),
-        ({"lora_rank": 0, "lora_alpha": 1.0}, "32-true", "lora_alpha applies only"),
-        ({"generator": "from-scratch", "discriminator": "from-scratch"}, "32-true", "lora_rank applies only"),
+        ({"vocabulary_size": 300}, "32-true", "vocabulary_size is 300, but it does nothing without generator="),
+        ({"lora_rank": 0, "lora_alpha": 1.0}, "32-true", "lora_alpha is 1.0, but it does nothing without"),
+        (
+            {"generator": "from-scratch", "discriminator": "from-scratch"},
+            "32-true",
+            "lora_rank is 4, but it does nothing",
+        ),
         ({"cue_gain": 6.0}, "32-true", "cue_gain is 6.0, but it does nothing without turns"),
     ],
 )
