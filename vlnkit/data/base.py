@@ -23,6 +23,7 @@ from vlnkit.files.root import DUET_VIEWS, DataRoot
 from vlnkit.perception import inputs
 from vlnkit.perception.sentences import DEFAULT_ENCODER
 from vlnkit.tasks import get_task
+from vlnkit.utils.nested import map_leaves
 from vlnkit.world.episode import Episode, Item, episodes_of
 
 IMAGENET_CLASSES = 1000  # the class logits that follow the features in DUET's files
@@ -103,7 +104,7 @@ class VLNDataModule(LightningDataModule):
 
     def log_settings(self, *names: str) -> None:
         """Add attributes to ``hparams``, which loggers record, as plain data."""
-        self.save_hyperparameters({name: _plain(getattr(self, name)) for name in names})
+        self.save_hyperparameters({name: map_leaves(_plain, getattr(self, name)) for name in names})
 
     @property
     def hparams_initial(self) -> Any:
@@ -291,8 +292,4 @@ class VLNDataModule(LightningDataModule):
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [*map(_plain, value)]
-    if isinstance(value, dict):
-        return {name: _plain(part) for name, part in value.items()}
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -12,6 +12,7 @@ from vlnkit.errors import InputError, MissingFileError
 from vlnkit.training.checkpoints import STAMP
 from vlnkit.utils.cache import cache_folder, file_digest
 from vlnkit.utils.hugging_face import true_cause
+from vlnkit.utils.nested import map_leaves
 from vlnkit.utils.reading import PathLike, read_json
 from vlnkit.utils.writing import write_json, write_text
 
@@ -91,10 +92,9 @@ class ShortNames:
 
     def shorten(self, value: Any) -> Any:
         """Name a file by its place in the data root, or else by its last part. A model's folder gets ``./`` too."""
-        if isinstance(value, dict):
-            return {key: self.shorten(each) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.shorten(each) for each in value]
+        return map_leaves(self._short_name, value)
+
+    def _short_name(self, value: Any) -> Any:
         if not isinstance(value, str) or not (Path(value).anchor or value.startswith(("~", ".."))):
             return value
         path = Path(value).expanduser().absolute()
@@ -118,8 +118,4 @@ def _remembered_places(config: Path) -> dict[str, str]:
 
 
 def _replace_texts(value: Any, replacements: dict[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _replace_texts(each, replacements) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_replace_texts(each, replacements) for each in value]
-    return replacements.get(value, value) if isinstance(value, str) else value
+    return map_leaves(lambda leaf: replacements.get(leaf, leaf) if isinstance(leaf, str) else leaf, value)
