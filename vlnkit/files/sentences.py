@@ -72,7 +72,7 @@ def _sentence(record: Mapping[str, Any], item: Item, place: str) -> str:
             raise InputError(f"{place} has no sentence to score. Give each item one string.")
     # An annotation that still has its people's words, beside other text, is a speaker's output under a new name.
     others = [name for name, value in record.items() if name not in (*ANNOTATED, *OTHER_TEXT) and _is_text(value)]
-    if not generated and others and _words(sentence) in map(_words, item.references):
+    if not generated and others and lower_words(sentence) in map(lower_words, item.references):
         raise InputError(f"{place} has the references under {fields[0]}, and other text under {some(others)}. {advice}")
     return sentence
 
@@ -83,5 +83,6 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and " " in value.strip()
 
 
-def _words(text: str) -> list[str]:
+def lower_words(text: str) -> list[str]:
+    """Split a text into lower-case words, without its punctuation."""
     return re.findall(r"\w+", text.lower())

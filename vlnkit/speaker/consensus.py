@@ -1,13 +1,13 @@
 """Choose, among a path's sampled instructions, those that agree most with the rest (minimum Bayes risk decoding)."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
 
+from vlnkit.files.sentences import lower_words
 from vlnkit.metrics.overlap import LENGTH_SIGMA, ORDERS, ngrams
 
 COMMON_PHRASES = 2000  # rarer ones weigh so much alike that they need no entry
@@ -37,7 +37,7 @@ class Consensus:
 
     def agreement(self, texts: Sequence[str]) -> np.ndarray:
         """Give each text's mean similarity to the others, from 0 to 1."""
-        sentences = [_words(text) for text in texts]
+        sentences = [lower_words(text) for text in texts]
         lengths = np.array([len(words) for words in sentences])
         # Texts of one length are penalised alike, so each is compared with their sum, and not with every one.
         sizes, size = np.unique(lengths, return_inverse=True)
@@ -74,10 +74,6 @@ class Consensus:
         return [*dict.fromkeys(ranked), *ranked][:count]
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.lower())
-
-
 def _phrases(text: str) -> list[list[str]]:
-    words = _words(text)
+    words = lower_words(text)
     return [ngrams(words, order) for order in range(1, ORDERS + 1)]
